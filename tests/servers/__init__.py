@@ -1,0 +1,32 @@
+"""Real, private servers that a test may stop, kill and start again.
+
+Each listens on loopback, keeps its data in a temporary folder, and ends with the process that made it.
+
+    with Postgres() as postgres:
+        url = postgres.create_database()
+        postgres.kill()
+        postgres.start()
+"""
+
+from .mysql import MariaDB, MySQL
+from .pgbouncer import PgBouncer
+from .ports import free_port
+from .postgres import Postgres
+from .programs import Unavailable, cache_folder, find_program
+from .proxy import Proxy
+from .rabbit_cluster import RabbitCluster
+from .rabbitmq import RabbitMQ
+
+__all__ = [
+    "MariaDB",
+    "MySQL",
+    "PgBouncer",
+    "Postgres",
+    "Proxy",
+    "RabbitCluster",
+    "RabbitMQ",
+    "Unavailable",
+    "cache_folder",
+    "find_program",
+    "free_port",
+]
