@@ -1,0 +1,66 @@
+"""What is measured. Each scenario gives a dictionary of figures, whose names carry their units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..systems import PROCESSES, SYSTEMS
+from . import idle, latency, million, throughput
+
+RABBITMQ, POSTGRES = "cronfan-rabbitmq", "cronfan-postgres"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    title: str
+    measure: Callable
+    systems: tuple[str, ...]
+    on_request: tuple[str, ...] = ()  # measured only when --systems names them
+    threads: int | None = None
+    # A long one gets (system, servers, scale) and deploys for itself; the others get (deployment, scale).
+    long: bool = False
+
+
+SCENARIOS = {
+    scenario.name: scenario
+    for scenario in (
+        Scenario(
+            "latency",
+            "Enqueue to handler start, idle",
+            latency.idle_latency,
+            (RABBITMQ, "celery", POSTGRES, "pgqueuer"),
+            on_request=("dramatiq-confirms", "dramatiq", "procrastinate"),
+        ),
+        Scenario("end-to-end", "End to end, from the first enqueue", throughput.end_to_end, tuple(SYSTEMS)),
+        Scenario("insert", "A handler that inserts a row", throughput.insert, (RABBITMQ, "celery"), (POSTGRES,)),
+        Scenario(
+            "drain",
+            "Draining a preloaded backlog",
+            throughput.drain,
+            tuple(name for name in SYSTEMS if name != "dramatiq-confirms"),  # confirms change only its producer
+        ),
+        Scenario(
+            "sleep",
+            f"A handler that sleeps 50 ms, on {PROCESSES} processes of {throughput.SLEEP_THREADS} threads",
+            throughput.sleep,
+            (RABBITMQ, POSTGRES),
+            threads=throughput.SLEEP_THREADS,
+        ),
+        Scenario(
+            "slow-after-fast",
+            "Eight 2-second items after a stream of fast ones, on 8 threads",
+            latency.slow_after_fast,
+            (RABBITMQ, POSTGRES),
+            threads=latency.SLOW_ITEMS // PROCESSES,
+        ),
+        Scenario(
+            "million",
+            "A large run against a small one, with probes for another job",
+            million.million,
+            (RABBITMQ,),
+            on_request=(POSTGRES,),
+            long=True,
+        ),
+        Scenario("idle", "500 idle jobs against 5", idle.idle_jobs, (RABBITMQ, POSTGRES), long=True),
+    )
+}

@@ -1,0 +1,75 @@
+"""Items a second."""
+
+import time
+
+from sqlalchemy import create_engine
+
+from ..apps.handler import SLEEP_SECONDS
+from ..apps.rows import Base
+from ..systems import PROCESSES
+from ..tally import Failed
+from ..usage import wait_until_quiet
+
+SLEEP_THREADS = 32
+
+
+def scaled(count, scale, at_least=100):
+    return max(round(count * scale), at_least)
+
+
+def end_to_end(deployment, scale):
+    return _first_enqueue_to_last_item(deployment, "append", scaled(deployment.system.items, scale))
+
+
+def drain(deployment, scale):
+    deployment.stop_workers()
+    numbers = deployment.numbers(scaled(deployment.system.backlog, scale))
+    deployment.produce("preload", "append", numbers.start, numbers.stop)
+    wait_until_quiet()
+    deployment.start_workers()
+    lines = deployment.tally("append").wait_for(numbers)
+    # Start-up is left out: the first tenth, or more if the second process joined later, but never over half.
+    joined = next((index for index, line in enumerate(lines) if line.pid != lines[0].pid), len(lines))
+    warm = min(max(joined, len(lines) // 10), len(lines) // 2)
+    return _rate(len(lines) - warm - 1, lines[-1].time - lines[warm].time) | {"preloaded": len(lines)}
+
+
+def insert(deployment, scale):
+    engine = create_engine(deployment.database_url.replace("postgresql:", "postgresql+psycopg:", 1))
+    Base.metadata.create_all(engine)
+    engine.dispose()
+    figures = _first_enqueue_to_last_item(deployment, "insert", scaled(2_000, scale))
+    _check_rows(deployment, figures["items"])
+    return figures
+
+
+def sleep(deployment, scale):
+    deployment.warm_up("sleep")
+    numbers = deployment.numbers(scaled(5_120, scale))
+    deployment.enqueue("sleep", numbers)
+    lines = deployment.tally("sleep").wait_for(numbers)
+    first_start = lines[0].time - SLEEP_SECONDS
+    ideal = PROCESSES * SLEEP_THREADS / SLEEP_SECONDS
+    return _rate(len(lines), lines[-1].time - first_start) | {"ideal items/s": ideal}
+
+
+def _first_enqueue_to_last_item(deployment, job, count):
+    deployment.warm_up(job)
+    numbers = deployment.numbers(count)
+    began = deployment.enqueue(job, numbers)
+    return _rate(count, deployment.tally(job).wait_for(numbers)[-1].time - began)
+
+
+def _rate(items, seconds):
+    return {"items/s": items / seconds, "items": items, "seconds": seconds}
+
+
+def _check_rows(deployment, count):
+    first = deployment.numbers(0).start - count
+    deadline = time.monotonic() + 10  # cronfan commits just after the handler has written its line
+    with deployment.connect() as connection:
+        query = "SELECT count(*), count(DISTINCT number) FROM bench_rows WHERE number >= %s"
+        while (found := connection.execute(query, [first]).fetchone()) != (count, count):
+            if time.monotonic() > deadline:
+                raise Failed(f"Expected {count:,} rows, found {found[0]:,}, of which {found[1]:,} differ.")
+            time.sleep(0.05)
