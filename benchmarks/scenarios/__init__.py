@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..systems import PROCESSES, SYSTEMS
-from . import idle, latency, million, throughput
+from . import history, idle, latency, million, throughput
 
 RABBITMQ, POSTGRES = "cronfan-rabbitmq", "cronfan-postgres"
 
@@ -61,6 +61,7 @@ SCENARIOS = {
             on_request=(POSTGRES,),
             long=True,
         ),
+        Scenario("history", "A long history against a short one", history.history, (POSTGRES,), long=True),
         Scenario("idle", "500 idle jobs against 5", idle.idle_jobs, (RABBITMQ, POSTGRES), long=True),
     )
 }
