@@ -90,11 +90,12 @@ class Deployment:
     def warm_up(self, job):
         """Return once every worker process has handled items of this job, and all is idle again."""
         self.start_workers()
-        seen, deadline = set(), time.monotonic() + 90
+        seen, count, deadline = set(), self.system.items // 50, time.monotonic() + 90
         while len(seen) < PROCESSES:
             if time.monotonic() > deadline:
                 raise Failed(f"Only {len(seen)} of {PROCESSES} worker processes took any work.")
-            numbers = self.numbers(self.system.items // 50)
+            numbers = self.numbers(count)
+            count = min(count * 2, self.system.items // 10)  # in case one process takes them all in a batch
             self.enqueue(job, numbers)
             seen |= {line.pid for line in self.tally(job).wait_for(numbers)}
             wait_until_quiet()
