@@ -1,0 +1,124 @@
+"""The app: settings, and the jobs that are defined on them."""
+
+import importlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from inspect import isgeneratorfunction
+from os import PathLike
+from typing import Any, Protocol, TypeVar, Unpack, overload
+
+from sqlalchemy.orm import Session
+
+from cronfan.command import Command
+from cronfan.context import Context
+from cronfan.definition import Definition
+from cronfan.errors import ConfigError, did_you_mean
+from cronfan.handler import Handler
+from cronfan.hooks import DEAD_HOOK, DeadItem, Event, hook_handler, is_hook
+from cronfan.job import Job
+from cronfan.options import JobOptions, define
+from cronfan.settings import load_settings
+from cronfan.store.database import Database
+
+Payload = TypeVar("Payload")
+DeadHook = TypeVar("DeadHook", bound=Callable[[Context, DeadItem], Any])
+Wrapper = TypeVar("Wrapper", bound=Callable[[Context], Any])
+
+
+class JobDecorator(Protocol):
+    @overload
+    def __call__(self, handler: Callable[[Context, Payload], Any], /) -> Job[Payload]: ...
+    @overload
+    def __call__(self, handler: Callable[[Context], Any], /) -> Job[None]: ...
+
+
+class App:
+    """Reads the CRONFAN_* variables, over which keyword arguments win. It connects only when it must."""
+
+    def __init__(
+        self, *, include: Iterable[str] = (), session_factory: Callable[..., Session] | None = None, **settings: Any
+    ) -> None:
+        self.settings = load_settings(**settings)
+        self.session_factory = session_factory or Session
+        self.wrappers: list[Callable[[Context], AbstractContextManager[Any]]] = []
+        self._to_import = [include] if isinstance(include, str) else list(include)
+        self._jobs: dict[str, Job[Any]] = {}
+
+    @cached_property
+    def database(self) -> Database:
+        return Database(self.settings)
+
+    @property
+    def jobs(self) -> Mapping[str, Job[Any]]:
+        """Every job by name, those behind hooks too."""
+        # Imported this late because the included modules import the app themselves.
+        while self._to_import:
+            importlib.import_module(self._to_import[0])
+            del self._to_import[:1]
+        return self._jobs
+
+    def definitions(self) -> dict[str, Definition]:
+        """The definitions to store, once every job is known."""
+        jobs = self.jobs
+        for name in jobs:
+            self._check_ancestors(name)
+        dead_hook = DEAD_HOOK if DEAD_HOOK in jobs else None
+        return {
+            name: job.definition if is_hook(name) else replace(job.definition, dead_hook=dead_hook)
+            for name, job in jobs.items()
+        }
+
+    def job(self, name: str, **options: Unpack[JobOptions]) -> JobDecorator:
+        """Make the decorated function the handler of a job."""
+        definition = define(name, options)
+
+        def register(handler: Callable[..., Any], /) -> Job[Any]:
+            return self._add(name, Handler(name, handler), definition)
+
+        return register
+
+    def command(
+        self,
+        name: str,
+        command: str | Sequence[str | PathLike[str]],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | PathLike[str] | None = None,
+        stdin: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job[Any]:
+        """Make a job whose handler is a program: a shell string, or a list of arguments."""
+        definition = define(name, options)
+        return self._add(name, Handler(name, Command(name, command, env=env, cwd=cwd, stdin=stdin)), definition)
+
+    def on_dead(self, hook: DeadHook) -> DeadHook:
+        """Register a function to run, on a worker, each time an item dies."""
+        self.add_hook(DEAD_HOOK, Handler(DEAD_HOOK, hook_handler(hook), Event[DeadItem]))
+        return hook
+
+    def around_item(self, wrapper: Wrapper) -> Wrapper:
+        """Register a context manager, or a generator that yields once, to wrap each handler call."""
+        self.wrappers.append(contextmanager(wrapper) if isgeneratorfunction(wrapper) else wrapper)
+        return wrapper
+
+    def add_hook(self, name: str, handler: Handler) -> None:
+        self._add(name, handler, Definition())
+
+    def _add(self, name: str, handler: Handler, definition: Definition) -> Job[Any]:
+        if name in self._jobs:
+            raise ConfigError(f"{'hook' if is_hook(name) else 'job'} {name!r} is defined twice")
+        job = self._jobs[name] = Job(self, name, handler, definition)
+        return job
+
+    def _check_ancestors(self, name: str) -> None:
+        chain = [name]
+        while (parent := self._jobs[chain[-1]].definition.after) is not None:
+            if parent not in self._jobs:
+                raise ConfigError(
+                    f"job {chain[-1]!r}: after names no job: {parent!r}{did_you_mean(parent, self._jobs)}"
+                )
+            if parent in chain:
+                raise ConfigError(f"job {name!r}: after goes round in a circle: {' → '.join([*chain, parent])}")
+            chain.append(parent)

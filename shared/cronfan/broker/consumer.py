@@ -1,0 +1,150 @@
+"""Receiving the messages of a worker's jobs, over a connection that mends itself."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from cronfan.broker import messages
+from cronfan.broker.link import Link, connect
+from cronfan.broker.queues import Queues
+from cronfan.errors import BrokerError
+from cronfan.reconnect import Complaints, keep_trying
+from cronfan.settings import Settings
+
+log = logging.getLogger("cronfan.broker")
+
+
+class Delivery(NamedTuple):
+    item_id: int
+    tag: int
+    received_at: float
+    subscription: "Subscription"
+
+
+class Subscription:
+    """One job's channel, so that its deliveries can be acked in bulk. Its methods run on the connection's thread."""
+
+    def __init__(self, link: Link, queue: str, inbox: deque[Delivery], wake: Callable[[], object]) -> None:
+        self.link = link
+        self.channel = link.channel()
+        self._queue, self._inbox, self._wake = queue, inbox, wake
+        self._consumer_tag: str | None = None
+        self._unsettled: dict[int, None] = {}
+        # Deleting a queue only cancels its consumers. A closed channel is what gets it declared again.
+        link.post(lambda: self.channel.add_on_cancel_callback(lambda _: link.close_channel(self.channel)))
+
+    def resize(self, prefetch: int) -> None:
+        """A quorum queue takes a new prefetch only with a new consumer."""
+        if not self.channel.is_open:
+            return
+        if self._consumer_tag is not None:
+            self.channel.basic_cancel(self._consumer_tag)
+            self._consumer_tag = None
+        if prefetch:
+            self.channel.basic_qos(prefetch_count=prefetch)
+            self._consumer_tag = self.channel.basic_consume(self._queue, self._on_message)
+
+    def settle(self, tags: list[int], *, requeue: bool) -> None:
+        if not self.channel.is_open:
+            return
+        send = partial(self.channel.basic_nack, requeue=True) if requeue else self.channel.basic_ack
+        for tag in tags:
+            del self._unsettled[tag]
+        oldest_kept = next(iter(self._unsettled), float("inf"))
+        if bulk := max((tag for tag in tags if tag < oldest_kept), default=0):
+            send(bulk, multiple=True)
+        for tag in tags:
+            if tag > bulk:
+                send(tag)
+
+    def _on_message(self, channel: Any, method: Any, _properties: object, body: bytes) -> None:
+        item_id = messages.item_id_of(body)
+        if item_id is None:
+            log.warning("Dead-lettering a message in %s that is not one of cronfan's", self._queue)
+            channel.basic_reject(method.delivery_tag, requeue=False)
+            return
+        self._unsettled[method.delivery_tag] = None
+        self._inbox.append(Delivery(item_id, method.delivery_tag, time.monotonic(), self))
+        if len(self._inbox) == 1:
+            self._wake()
+
+
+class Consumer:
+    """Fills an inbox for each job. No method waits for the broker."""
+
+    def __init__(self, settings: Settings, prefetch: Mapping[str, int], wake: Callable[[], object]) -> None:
+        self.inboxes: dict[str, deque[Delivery]] = {job: deque() for job in prefetch}
+        self._settings, self._prefetch, self._wake = settings, dict(prefetch), wake
+        self._subscriptions: dict[str, Subscription] = {}
+        self._link: Link | None = None
+        self._stop = threading.Event()
+        self._complaints = Complaints(log)
+        threading.Thread(target=self._run, name="cronfan-consumer", daemon=True).start()
+
+    @property
+    def connected(self) -> bool:
+        return self._link is not None and not self._link.closed.is_set()
+
+    def set_prefetch(self, job: str, prefetch: int) -> None:
+        """Zero stops the job's deliveries."""
+        self._prefetch[job] = prefetch
+        self._apply_prefetch(job)
+
+    def settle(self, deliveries: Iterable[Delivery], *, requeue: bool = False) -> None:
+        tags = defaultdict(list)
+        for delivery in deliveries:
+            tags[delivery.subscription].append(delivery.tag)
+        for subscription, its_tags in tags.items():
+            subscription.link.post(partial(subscription.settle, its_tags, requeue=requeue))
+
+    def close(self) -> None:
+        self._stop.set()
+        if self._link is not None:
+            self._link.close()
+
+    def _apply_prefetch(self, job: str) -> None:
+        if subscription := self._subscriptions.get(job):
+            subscription.link.post(lambda: subscription.resize(self._prefetch[job]))
+
+    def _run(self) -> None:
+        with contextlib.suppress(Exception):
+            keep_trying(self._serve, "consume from the broker", self._complaints, self._stop)
+
+    def _serve(self) -> None:
+        self._link = link = connect(self._settings, "worker")
+        queues = Queues(link, self._settings.namespace)
+        try:
+            while not self._stop.is_set():
+                if link.closed.wait(0.25 if self._subscribe_missing(queues) else 2):
+                    raise BrokerError(link.reason)
+        finally:
+            link.close()
+
+    def _subscribe_missing(self, queues: Queues) -> bool:
+        """A queue that is refused holds up no other job. Returns whether all went well."""
+        missing = [
+            job
+            for job in self.inboxes
+            if (known := self._subscriptions.get(job)) is None
+            or known.link is not queues.link
+            or not known.channel.is_open
+        ]
+        fine = True
+        for job in [None, *missing] if missing else []:
+            queue = queues.dead if job is None else queues.of_job(job)
+            try:
+                queues.declare(queue)
+                if job is not None:
+                    self._subscriptions[job] = Subscription(queues.link, queue, self.inboxes[job], self._wake)
+                    self._apply_prefetch(job)
+            except BrokerError as error:
+                if queues.link.closed.is_set():
+                    raise
+                self._complaints.report(f"use {queue}", error)
+                fine = False
+        return fine

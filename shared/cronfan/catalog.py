@@ -1,0 +1,34 @@
+"""Looking up the job and the run that a request names."""
+
+from typing import TYPE_CHECKING
+
+from cronfan.definition import Definition
+from cronfan.errors import UsageError, did_you_mean
+from cronfan.sources import key_text
+from cronfan.store import jobs, runs
+from cronfan.store.runs import Run
+from cronfan.store.transaction import Tx
+
+if TYPE_CHECKING:
+    from cronfan.app import App
+
+
+def definition_of(app: "App", tx: Tx, name: str) -> Definition:
+    """From the app's code if it has the job, or else as stored. So most commands work without the code."""
+    if name in app.jobs:
+        return app.definitions()[name]
+    stored = {job.name: job for job in jobs.everything(tx)}
+    if name not in stored:
+        raise UsageError(f"There is no job {name!r}{did_you_mean(name, {*app.jobs, *stored})}")
+    return jobs.definition_or_default(tx, name)
+
+
+def run_of(tx: Tx, job: str, definition: Definition, period: str) -> Run:
+    """The run with this key. A scheduled time may also be given in the job's zone."""
+    if run := runs.find(tx, job, key_text(period, "period")):
+        return run
+    if definition.timetable is not None:
+        run = runs.find_scheduled(tx, job, definition.timetable, definition.timetable.find(period))
+    if run is None:
+        raise UsageError(f"The job {job!r} has no run for {period!r}; `cronfan runs {job}` lists them")
+    return run

@@ -1,0 +1,52 @@
+"""Errors that cronfan raises, and the two that handlers raise to steer an item."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from cronfan.durations import Duration, to_seconds
+
+
+class CronfanError(Exception):
+    """A problem whose message says all that the user needs, without a traceback."""
+
+
+class ConfigError(CronfanError, ValueError):
+    """A wrong setting, job option or schedule."""
+
+
+class UsageError(CronfanError, ValueError):
+    """A request that names no such job or period, or that contradicts itself."""
+
+
+class InvalidItem(CronfanError, ValueError):
+    """A key or payload that cannot be stored."""
+
+
+class SetupError(CronfanError):
+    """The database is not ready for cronfan: a driver, the file or a migration is missing."""
+
+
+class BrokerError(CronfanError):
+    """RabbitMQ could not be reached, or refused an operation."""
+
+
+class NotLeader(CronfanError):
+    """Another scheduler has taken over, so this one's write was rolled back."""
+
+
+class Reject(Exception):
+    """Raised by a handler: the item is dead now, whatever attempts it has left."""
+
+
+class Snooze(Exception):
+    """Raised by a handler: run the item again after `delay`, using no attempt."""
+
+    def __init__(self, delay: Duration) -> None:
+        super().__init__(delay)
+        self.seconds = to_seconds(delay, "the delay of Snooze", allow_zero=True)
+
+
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """A suggestion to append to a message, or nothing."""
+    matches = get_close_matches(str(word), list(choices), n=1)
+    return f" (did you mean {matches[0]!r}?)" if matches else ""

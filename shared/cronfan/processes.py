@@ -1,0 +1,80 @@
+"""Child processes that never outlive their parent.
+
+They are fresh interpreters, not forks, so a connection that the app opened on import is never shared.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+_PR_SET_PDEATHSIG = 1
+
+
+def process_name(pid: int | None = None) -> str:
+    return f"{socket.gethostname()}:{pid or os.getpid()}"
+
+
+def new_id() -> int:
+    """An id for a process or a claim. Being random, it is not reused even after a database restore."""
+    return int.from_bytes(os.urandom(8)) >> 1
+
+
+def spawn(module: str, orders: dict[str, Any], *, share: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
+    """Run a module that starts by calling `adopt`. Linux ends it with the calling thread, so use a lasting one."""
+    orders = {**orders, "parent": os.getpid()}
+    # -P keeps the current folder off the path until the app is loaded, as it is in the parent.
+    command = [sys.executable, "-P", "-m", module, json.dumps(orders)]
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=share)
+
+
+def adopt() -> dict[str, Any]:
+    """In a child: tie this process to its parent's life, and return the parent's orders."""
+    orders: dict[str, Any] = json.loads(sys.argv[1])
+
+    def watch() -> None:
+        pause = threading.Event()
+        while os.getppid() == orders["parent"]:
+            pause.wait(0.5)
+        os._exit(1)
+
+    if sys.platform == "linux":
+        # Unlike a thread, this also works while a handler holds the GIL or the process is stopped.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    threading.Thread(target=watch, name="cronfan-parent", daemon=True).start()
+    return orders
+
+
+def on_stop_signals(action: Callable[[], object]) -> None:
+    """Call `action`, in a thread of its own, on SIGTERM and SIGINT."""
+    # A signal handler that took a lock could deadlock with the code that it interrupts.
+    reader, writer = os.pipe()
+
+    def relay() -> None:
+        while os.read(reader, 1):
+            action()
+
+    threading.Thread(target=relay, name="cronfan-signals", daemon=True).start()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os.write(writer, b"!"))
+
+
+def exit_now(code: int) -> NoReturn:
+    """End the process without waiting for threads, which is the only way to stop a blocked handler."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(code)
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was killed by {signal.Signals(-code).name if -code in set(signal.Signals) else f'signal {-code}'}"

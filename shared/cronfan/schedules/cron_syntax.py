@@ -1,0 +1,71 @@
+"""Checking a cron string, and rewriting the spellings that cronsim does not take."""
+
+import re
+from datetime import datetime
+
+from cronsim import CronSim, CronSimError
+
+from cronfan.errors import ConfigError, did_you_mean
+
+_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_FIELDS = (("minute", 0, 59), ("hour", 0, 23), ("day of month", 1, 31), ("month", 1, 12), ("day of week", 0, 7))
+_ANY_DAY = datetime(2000, 1, 1)
+
+
+def parse_cron(text: str) -> list[str]:
+    """The five fields of a schedule that fires at some time."""
+    try:
+        return _parse(text.strip())
+    except ConfigError as error:
+        raise ConfigError(f"schedule {text!r} {error}") from None
+
+
+def _parse(text: str) -> list[str]:
+    if text.lower() == "@reboot":
+        raise ConfigError("is not a time: start such a program from your service manager")
+    if text.startswith("@") and text.lower() not in _MACROS:
+        raise ConfigError(f"is not a known macro{did_you_mean(text.lower(), _MACROS)}")
+    fields = _MACROS.get(text.lower(), text).upper().split()
+    if len(fields) != 5:
+        raise ConfigError(
+            f"has the wrong number of fields: {len(fields)}, not 5 (minute, hour, day of month, month, day of week)"
+        )
+    # Sunday ends a range as day 7, unless it also starts it.
+    fields[4] = re.sub(r"\b(MON|TUE|WED|THU|FRI|SAT|0?[1-6])-(SUN|0)\b", r"\1-7", fields[4])
+    for position, field in enumerate(fields):
+        for term in field.split(","):
+            _check_term(position, term)
+    try:
+        next(CronSim(" ".join(fields), _ANY_DAY))
+    except (CronSimError, StopIteration):
+        raise ConfigError("never fires: no month has such a day") from None
+    return fields
+
+
+def _check_term(position: int, term: str) -> None:
+    if _accepted(position, term):
+        return
+    name, lowest, highest = _FIELDS[position]
+    span, slash, step = term.partition("/")
+    if slash and _accepted(position, span):
+        raise ConfigError(f"has a bad step {step!r} in the {name}: a step is a whole number of at least 1")
+    first, dash, last = span.partition("-")
+    if dash and _accepted(position, f"{last}-{first}"):
+        raise ConfigError(f"has a range that wraps: write {first}-{highest},{lowest}-{last} in the {name}")
+    raise ConfigError(f"has a bad {name} {term!r}: it takes {lowest} to {highest}")
+
+
+def _accepted(position: int, term: str) -> bool:
+    try:
+        CronSim(" ".join(term if index == position else "*" for index in range(5)), _ANY_DAY)
+    except (CronSimError, ValueError, TypeError, AssertionError):
+        return False
+    return True

@@ -1,0 +1,133 @@
+"""The state machines of items and runs.
+
+item:  queued ─claim─▶ running ─▶ done
+         ▲  │             │ ├───▶ dead ──────┐
+         │  └──cancel──▶  │ └───▶ cancelled ─┤
+         ├────again───────┘                  │
+         └────────────────retry──────────────┘
+
+run:   pending ─▶ fanning_out ─▶ running ─▶ succeeded | failed | cancelled ─retry─▶ running
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from cronfan.retry import Retry
+
+
+class ItemState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    DEAD = "dead"
+    CANCELLED = "cancelled"
+
+
+class RunState(StrEnum):
+    PENDING = "pending"
+    FANNING_OUT = "fanning_out"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Lane(StrEnum):
+    """Who takes an outbox row."""
+
+    WORK = "work"
+    ALONE = "alone"
+    """A worker process that runs one item at a time. These rows never pass through the broker."""
+    DEAD = "dead"
+    """The relay, which puts a copy of the dead item into the dead-letter queue."""
+
+
+class Ending(StrEnum):
+    """How a claim ended."""
+
+    DONE = "done"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    SNOOZED = "snoozed"
+    TIMED_OUT = "timed_out"
+    LOST = "lost"
+    """Its process died, or fell silent for a lease."""
+    INTERRUPTED = "interrupted"
+    """The handler failed because cronfan's database went away."""
+    DISPLACED = "displaced"
+    """Its process was ended because another item timed out."""
+    RETURNED = "returned"
+    """Handed back: it never started, or its worker shut down."""
+
+
+# A handler can break its own connection every time, and must still come to an end.
+FREE_INTERRUPTIONS = 10
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What the state machine knows about an item."""
+
+    state: ItemState
+    attempts: int = 0
+    interruptions: int = 0
+    alone: bool = False
+    wait: float = 0
+
+
+def after_claim(
+    item: Standing, ending: Ending, retry: Retry, *, cancelling: bool, snooze: float, luck: float
+) -> Standing:
+    """Where a running item goes when its claim ends."""
+    if ending is Ending.DONE:
+        return Standing(ItemState.DONE, item.attempts + 1)
+    following = _unless_cancelled(replace(item, state=ItemState.QUEUED), ending, retry, snooze, luck)
+    return replace(following, state=ItemState.CANCELLED) if cancelling else following
+
+
+def _unless_cancelled(item: Standing, ending: Ending, retry: Retry, snooze: float, luck: float) -> Standing:
+    if ending is Ending.RETURNED:
+        return item
+    if ending is Ending.SNOOZED:
+        return replace(item, wait=snooze)
+    if ending is Ending.DISPLACED:
+        # Without a process of its own, a long item might never outlast its neighbours' time-outs.
+        return replace(item, interruptions=item.interruptions + 1, alone=item.alone or item.interruptions > 0)
+    if ending is Ending.INTERRUPTED and item.interruptions < FREE_INTERRUPTIONS:
+        return replace(item, interruptions=item.interruptions + 1)
+    if ending is Ending.LOST and not item.alone:
+        return replace(item, alone=True)
+    attempts = item.attempts + 1
+    alone = ending in (Ending.LOST, Ending.TIMED_OUT)
+    if ending is Ending.REJECTED or attempts >= retry.attempts:
+        return Standing(ItemState.DEAD, attempts)
+    return Standing(ItemState.QUEUED, attempts, item.interruptions, alone, retry.wait(attempts, luck))
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Items by state. Read one as `counts.done` or `counts["done"]`."""
+
+    queued: int = 0
+    running: int = 0
+    done: int = 0
+    dead: int = 0
+    cancelled: int = 0
+
+    def __getitem__(self, state: str) -> int:
+        return int(vars(self)[state])
+
+    @property
+    def total(self) -> int:
+        return self.queued + self.running + self.done + self.dead + self.cancelled
+
+
+def run_outcome(counts: Counts, *, fanned_out: bool, cancelling: bool) -> RunState | None:
+    """How a run whose fan-out has stopped ends, or None while it has unfinished items."""
+    if counts.queued or counts.running:
+        return None
+    if counts.dead:
+        return RunState.FAILED
+    if cancelling or (fanned_out and counts.cancelled and not counts.done):
+        return RunState.CANCELLED
+    return RunState.SUCCEEDED if fanned_out else RunState.FAILED

@@ -1,0 +1,109 @@
+"""The outbox: one row for each prompt that is still to be given."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select, func, literal_column, select, union_all
+
+from cronfan.states import ItemState, Lane
+from cronfan.store.tables import items, jobs, outbox, runs
+from cronfan.store.transaction import Tx
+
+
+class Prompt(NamedTuple):
+    item_id: int
+    due_at: datetime
+    lane: Lane
+
+
+class Address(NamedTuple):
+    """What a message says about its item."""
+
+    key: str
+    period: str | None
+
+
+def lane_of(alone: bool) -> Lane:
+    return Lane.ALONE if alone else Lane.WORK
+
+
+def add(tx: Tx, job: str, prompts: Sequence[Prompt]) -> None:
+    if prompts:
+        tx.execute(outbox.insert(), [{"job": job, **prompt._asdict()} for prompt in prompts])
+        tx.wake(job)
+
+
+def restore(tx: Tx, job: str, ids: Collection[int]) -> int:
+    """Write a row for each of these items that is still queued. One too many is harmless."""
+    query = select(items.c.id, items.c.job, items.c.state, items.c.due_at, items.c.alone)
+    rows = tx.execute(query.where(tx.among(items.c.id, ids)))
+    queued = [row for row in rows if row.job == job and row.state == ItemState.QUEUED]
+    add(tx, job, [Prompt(row.id, row.due_at, lane_of(row.alone)) for row in queued])
+    return len(queued)
+
+
+def head(lane: Lane) -> Any:
+    """For a query on jobs: when the job's first row in the lane is due. It costs one index probe per job."""
+    rows = select(outbox.c.due_at).where(outbox.c.job == jobs.c.name, outbox.c.lane == lane)
+    return rows.order_by(outbox.c.due_at).limit(1).scalar_subquery()
+
+
+def jobs_with_due_rows(tx: Tx, lane: Lane) -> list[str]:
+    query = select(jobs.c.name).where(head(lane) <= tx.now_sql)
+    return list(tx.execute(query if lane is Lane.DEAD else query.where(~jobs.c.paused)).scalars())
+
+
+def due_query(tx: Tx, job: str, lane: Lane, limit: int) -> Select[Any]:
+    """Always from the front: an id below the last one seen may have committed since."""
+    c = outbox.c
+    query: Any = select(c.id, c.item_id).where(c.job == job, c.lane == lane, c.due_at <= tx.now_sql)
+    hinted: Select[Any] = tx.using(query.order_by(c.due_at, c.id).limit(tx.first(limit)), outbox, "cronfan_outbox_due")
+    return hinted
+
+
+def due(tx: Tx, job: str, lane: Lane, limit: int) -> Sequence[Any]:
+    """The oldest due rows, as (id, item id)."""
+    return list(tx.execute(due_query(tx, job, lane, limit)).all())
+
+
+def addresses(tx: Tx, ids: Collection[int]) -> dict[int, Address]:
+    """Of those items that still wait for a message."""
+    c = items.c
+    rows = tx.execute(select(c.id, c.key, c.run_id, c.state, c.alone).where(tx.among(c.id, ids))).all()
+    periods: dict[int, str] = {}
+    if run_ids := {row[2] for row in rows if row[2]}:
+        periods = dict(tx.execute(select(runs.c.id, runs.c.period).where(runs.c.id.in_(run_ids))).all())
+    return {
+        item_id: Address(key, periods.get(run_id))
+        for item_id, key, run_id, state, alone in rows
+        if state == "queued" and not alone
+    }
+
+
+def delete(tx: Tx, ids: Collection[int]) -> None:
+    tx.delete(outbox, ids)
+
+
+def discard_lane(tx: Tx, job: str, lane: Lane) -> None:
+    while rows := due(tx, job, lane, 1000):
+        delete(tx, [row_id for row_id, _ in rows])
+
+
+def jobs_with_queued_items(tx: Tx) -> list[str]:
+    queued = select(items.c.id).where(items.c.job == jobs.c.name, items.c.state == ItemState.QUEUED)
+    last = queued.order_by(items.c.run_id.desc(), items.c.id.desc()).limit(1).scalar_subquery()
+    return list(tx.execute(select(jobs.c.name).where(last.is_not(None))).scalars())
+
+
+def unprompted(tx: Tx, job: str, limit: int) -> set[int]:
+    """The job's queued items that have no outbox row: their messages are in the broker, or lost."""
+    # Grouping a union takes n log n on every database, whatever it believes about the tables. A join may not.
+    both = union_all(
+        select(items.c.id, literal_column("0").label("prompted")).where(
+            items.c.job == job, items.c.state == ItemState.QUEUED
+        ),
+        select(outbox.c.item_id, literal_column("1")).where(outbox.c.job == job, outbox.c.lane != Lane.DEAD),
+    ).subquery()
+    query = select(both.c.id).group_by(both.c.id).having(func.max(both.c.prompted) == 0)
+    return set(tx.execute(query.order_by(both.c.id).limit(limit)).scalars())

@@ -1,0 +1,206 @@
+"""The schema. There are no foreign keys: they would cost a look-up and a lock for every item."""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    false,
+    text,
+)
+
+from cronfan.states import ItemState, RunState
+from cronfan.store.types import ExactText, LongText, RowId, UtcTime, word
+
+metadata = MetaData()
+
+NO_RUN = 0
+"""The `run_id` of an enqueued item. NULL would slip past the unique index."""
+
+
+def _id() -> Column[int]:
+    return Column("id", RowId, primary_key=True)
+
+
+def _job(**options: Any) -> Column[str]:
+    return Column("job", word(120), nullable=False, **options)
+
+
+def _flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default=false())
+
+
+def _counter(name: str) -> Column[int]:
+    return Column(name, Integer, nullable=False, server_default=text("0"))
+
+
+def _state_check(name: str, states: type[StrEnum]) -> CheckConstraint:
+    return CheckConstraint(f"state IN ({', '.join(repr(state.value) for state in states)})", name=name)
+
+
+jobs = Table(
+    "cronfan_jobs",
+    metadata,
+    Column("name", word(120), primary_key=True),
+    Column("definition", LongText, nullable=False),
+    # Set while the scheduler that started last does not have the job in its code.
+    _flag("orphaned"),
+    _flag("paused"),
+    Column("plan_cursor", LongText),
+    Column("next_at", UtcTime),
+    # When the rate limit next allows a start.
+    Column("rate_at", UtcTime),
+)
+
+runs = Table(
+    "cronfan_runs",
+    metadata,
+    _id(),
+    _job(),
+    Column("period", ExactText, nullable=False),
+    Column("kind", word(12), nullable=False),
+    Column("timezone", word(64), nullable=False),
+    Column("period_start", UtcTime, nullable=False),
+    Column("period_end", UtcTime, nullable=False),
+    Column("scheduled_at", UtcTime, nullable=False),
+    Column("state", word(12), nullable=False),
+    Column("phase", word(12), nullable=False),
+    _flag("fanned_out"),
+    _flag("reopened"),
+    _flag("cancelling"),
+    Column("scan_cursor", LongText),
+    Column("scan_token", BigInteger),
+    Column("scan_due_at", UtcTime),
+    _counter("scan_failures"),
+    # Scans begun since a page last added an item. It bounds a source that takes its whole container down.
+    _counter("scan_starts"),
+    Column("error", LongText),
+    Column("counts", LongText),
+    Column("trace", LongText),
+    Column("created_at", UtcTime, nullable=False),
+    Column("started_at", UtcTime),
+    Column("finished_at", UtcTime),
+    _state_check("cronfan_runs_state", RunState),
+    Index("cronfan_runs_period", "job", "period", unique=True),
+    Index("cronfan_runs_by_time", "job", "scheduled_at", "id"),
+    Index("cronfan_runs_by_state", "job", "state", "finished_at"),
+    Index("cronfan_runs_by_phase", "phase", "job", "finished_at"),
+    sqlite_autoincrement=True,
+)
+
+items = Table(
+    "cronfan_items",
+    metadata,
+    _id(),
+    Column("run_id", BigInteger, nullable=False),
+    Column("token", BigInteger),
+    Column("worker_id", BigInteger),
+    Column("created_at", UtcTime, nullable=False),
+    Column("due_at", UtcTime, nullable=False),
+    Column("first_attempt_at", UtcTime),
+    Column("started_at", UtcTime),
+    Column("finished_at", UtcTime),
+    _counter("attempts"),
+    _counter("interruptions"),
+    # The item may have killed a process, so it next runs in one of its own.
+    _flag("alone"),
+    _flag("cancelling"),
+    _job(),
+    Column("state", word(12), nullable=False),
+    Column("key", ExactText, nullable=False),
+    Column("payload", LongText, nullable=False),
+    Column("last_error", LongText),
+    Column("trace", LongText),
+    _state_check("cronfan_items_state", ItemState),
+    Index("cronfan_items_key", "job", "key", "run_id", unique=True),
+    Index("cronfan_items_by_state", "job", "state", "run_id", "id"),
+    sqlite_autoincrement=True,
+)
+
+outbox = Table(
+    "cronfan_outbox",
+    metadata,
+    _id(),
+    Column("item_id", BigInteger, nullable=False),
+    Column("due_at", UtcTime, nullable=False),
+    _job(),
+    Column("lane", word(12), nullable=False),
+    Index("cronfan_outbox_due", "job", "lane", "due_at", "id"),
+    sqlite_autoincrement=True,
+)
+
+attempts = Table(
+    "cronfan_attempts",
+    metadata,
+    _id(),
+    Column("item_id", BigInteger, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("ending", word(12), nullable=False),
+    Column("worker", LongText, nullable=False),
+    Column("started_at", UtcTime, nullable=False),
+    Column("finished_at", UtcTime, nullable=False),
+    Column("seconds", Double),
+    Column("error", LongText),
+    Column("traceback", LongText),
+    Column("exit_code", Integer),
+    Column("output", LongText),
+    Index("cronfan_attempts_by_item", "item_id", "id"),
+    sqlite_autoincrement=True,
+)
+
+skips = Table(
+    "cronfan_skips",
+    metadata,
+    _id(),
+    _job(),
+    Column("first_period", ExactText, nullable=False),
+    Column("last_period", ExactText, nullable=False),
+    Column("first_at", UtcTime, nullable=False),
+    Column("last_at", UtcTime, nullable=False),
+    Column("periods", BigInteger, nullable=False),
+    Column("reason", word(24), nullable=False),
+    Index("cronfan_skips_by_time", "job", "last_at"),
+    sqlite_autoincrement=True,
+)
+
+leader = Table(
+    "cronfan_leader",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("term", BigInteger, nullable=False),
+    Column("holder", BigInteger),
+    Column("name", LongText),
+    Column("elected_at", UtcTime),
+    Column("expires_at", UtcTime),
+)
+
+workers = Table(
+    "cronfan_workers",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("name", LongText, nullable=False),
+    Column("jobs", LongText, nullable=False),
+    Column("threads", Integer, nullable=False),
+    _flag("alone"),
+    Column("transport", word(12), nullable=False),
+    Column("lease_seconds", Double, nullable=False),
+    Column("started_at", UtcTime, nullable=False),
+    Column("heartbeat_at", UtcTime, nullable=False),
+)
+
+durations = Table(
+    "cronfan_durations",
+    metadata,
+    _job(primary_key=True),
+    Column("up_to_ms", BigInteger, primary_key=True, autoincrement=False),
+    Column("calls", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+)

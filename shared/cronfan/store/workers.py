@@ -1,0 +1,80 @@
+"""Worker processes, their heartbeats, and what they leave behind."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import select
+
+from cronfan.states import ItemState
+from cronfan.store import endings, jobs
+from cronfan.store.endings import Outcome
+from cronfan.store.tables import items, workers
+from cronfan.store.transaction import Tx, from_row
+
+
+@dataclass(frozen=True)
+class Worker:
+    id: int
+    name: str
+    jobs: list[str]
+    threads: int
+    alone: bool
+    transport: str
+    lease_seconds: float
+    started_at: datetime
+    heartbeat_at: datetime
+
+    def silent(self, now: datetime) -> bool:
+        return self.heartbeat_at + timedelta(seconds=self.lease_seconds) < now
+
+
+def register(tx: Tx, worker: Worker) -> None:
+    # An earlier try may have committed unheard.
+    if lock(tx, worker.id) is None:
+        tx.execute(workers.insert().values(vars(worker) | {"jobs": json.dumps(worker.jobs)}))
+
+
+def beat(tx: Tx, worker_id: int) -> bool:
+    """False if the worker was given up, and its items belong to others now."""
+    update = workers.update().where(workers.c.id == worker_id).values(heartbeat_at=tx.now_sql)
+    return bool(tx.execute(update).rowcount)
+
+
+def everyone(tx: Tx) -> list[Worker]:
+    return [_worker(row) for row in tx.execute(select(workers).order_by(workers.c.started_at, workers.c.id))]
+
+
+def lock(tx: Tx, worker_id: int) -> Worker | None:
+    """Waits for a claim or heartbeat of this worker that is under way."""
+    row = tx.execute(select(workers).where(workers.c.id == worker_id).with_for_update()).first()
+    return _worker(row) if row else None
+
+
+def release(tx: Tx, worker: Worker, judge: Callable[[int, int], Outcome], *, keep: Collection[int] = ()) -> int:
+    """End the claims of a locked worker, but for the items in `keep`. `judge` gets an item's id and token."""
+    c = items.c
+    query = select(c.job, c.id, c.token).where(c.job.in_(worker.jobs), c.state == ItemState.RUNNING)
+    outcomes = defaultdict(list)
+    for job, item_id, token in tx.execute(query.where(c.worker_id == worker.id)):
+        if item_id not in keep:
+            outcomes[job].append(judge(item_id, token))
+    return sum(
+        len(endings.settle(tx, job, jobs.definition_or_default(tx, job), worker.name, its_outcomes))
+        for job, its_outcomes in outcomes.items()
+    )
+
+
+def retire(tx: Tx, worker: Worker, judge: Callable[[int, int], Outcome]) -> int:
+    """Release everything that a locked worker holds, and forget it. It can claim nothing afterwards."""
+    tx.evict(worker.id)
+    released = release(tx, worker, judge)
+    tx.execute(workers.delete().where(workers.c.id == worker.id))
+    return released
+
+
+def _worker(row: Any) -> Worker:
+    return from_row(Worker, row, jobs=json.loads(row.jobs))

@@ -1,0 +1,40 @@
+"""OpenTelemetry context that travels with items. It costs nothing in a process that does not use OpenTelemetry."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+
+def enabled() -> bool:
+    # Whoever sets up tracing has imported it, so cronfan never needs to.
+    return "opentelemetry.trace" in sys.modules
+
+
+def current_trace() -> str | None:
+    """The context of the current span, to store."""
+    if not enabled():
+        return None
+    from opentelemetry import propagate
+
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier)
+    return json.dumps(carrier) if carrier else None
+
+
+@contextmanager
+def span(name: str, parent: str | None, fields: Mapping[str, object], *, consumer: bool = False) -> Iterator[None]:
+    """A span under the stored context `parent`, or else under the current one."""
+    if not enabled():
+        yield
+        return
+    from opentelemetry import context, propagate, trace
+
+    attributes = {f"cronfan.{field}": value for field, value in fields.items() if isinstance(value, str | int)}
+    kind = trace.SpanKind.CONSUMER if consumer else trace.SpanKind.PRODUCER
+    token = context.attach(propagate.extract(json.loads(parent)) if parent else context.get_current())
+    try:
+        with trace.get_tracer("cronfan").start_as_current_span(name, kind=kind, attributes=attributes):
+            yield
+    finally:
+        context.detach(token)
