@@ -1,0 +1,1 @@
+"""The worker service: a supervisor, and processes that claim, run and complete items."""
