@@ -1,0 +1,3 @@
+from cronfan_tools.cli import main
+
+main()

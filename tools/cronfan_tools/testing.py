@@ -1,0 +1,208 @@
+"""A test kit: cronfan's own planner and worker code in one process, on a clock that the test moves."""
+
+import logging
+import tempfile
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+from sqlalchemy import Engine
+from sqlalchemy.orm import Session
+
+from cronfan import App, CronfanError, Job, controls, reports
+from cronfan.durations import Duration, to_seconds
+from cronfan.processes import new_id
+from cronfan.reconnect import Complaints
+from cronfan.reports import RunReport, Selection
+from cronfan.states import Ending, ItemState, Lane
+from cronfan.store import backlog, jobs, leader, outbox, runs, schema
+from cronfan.store.claims import Claim
+from cronfan.store.database import Database
+from cronfan.store.engines import Begin
+from cronfan.store.items import StoredItem
+from cronfan.store.leader import Term
+from cronfan_scheduler import fan_out, finisher, planner, pruner, starter
+from cronfan_worker.board import Board
+from cronfan_worker.executor import Executor
+from cronfan_worker.ledger import Ledger
+from cronfan_worker.tasks import Task
+
+_BATCH = 100
+_MOST_WAITS = 2000
+
+
+class _Raising(Complaints):
+    """A service logs an error and goes on; a test should fail."""
+
+    def report(self, doing: str, error: BaseException) -> None:
+        raise error
+
+
+class Harness:
+    """Runs the app's jobs on a temporary SQLite file, or on `database_url`, starting at `now`.
+
+    Until it is closed, the app's `enqueue` and `run` use that database too. With `twice`, every handler that succeeds
+    is first called once more and rolled back, as after a crash, which exposes effects that are not idempotent.
+    """
+
+    def __init__(
+        self, app: App, database_url: str | None = None, now: datetime | str | None = None, *, twice: bool = False
+    ) -> None:
+        self.app = app
+        self.now = _moment(now) if now else datetime.now(UTC)
+        self._twice = twice
+        self._throttled_until: dict[str, datetime] = {}
+        self._complaints = _Raising(logging.getLogger("cronfan.testing"))
+        with ExitStack() as stack:
+            url = database_url or f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/cronfan.db"
+            settings = app.settings.model_copy(update={"database_url": url})
+            self.database = Database(settings, clock=lambda: self.now, create=True)
+            stack.callback(self.database.close)
+            stack.callback(setattr, app, "database", app.database)
+            app.database = self.database
+            schema.migrate(self.database)
+            self.term = self._lead()
+            board = Board(1)
+            stack.callback(board.close)
+            self._executor = Executor(app, self.database, board)
+            stack.callback(self._executor.close)
+            self._ledger = Ledger(app, self.database, new_id(), alone=False)
+            self._ledger.register(list(app.jobs), 1, "table")
+            stack.callback(self._ledger.sign_off)
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    @property
+    def engine(self) -> Engine:
+        """For creating the app's own tables in the harness's database."""
+        return self.database.engine(Begin.HANDLER)
+
+    def session(self) -> Session:
+        """A session on the harness's database, for arranging and checking the app's data."""
+        return Session(self.database.engine() if self.database.dialect == "sqlite" else self.engine)
+
+    def advance(self, time: Duration | datetime | str = 0, *, outage: bool = False, **parts: float) -> None:
+        """Move the clock by a duration, such as `days=31`, or to a time. Everything runs as it falls due on the way.
+
+        With `outage`, cronfan is down for that time: nothing runs until the next `advance` or `drain`.
+        """
+        if isinstance(time, datetime | str):
+            time = _moment(time) - self.now
+        until = self.now + timedelta(seconds=to_seconds(time, "the time to advance by", allow_zero=True))
+        until += timedelta(**parts)
+        if not outage:
+            self._work()
+            while (moment := self._next_event()) and moment < until:
+                self.now = moment
+                self._work()
+        self.now = max(self.now, until)
+        if not outage:
+            self._work()
+
+    def drain(self, *, wait: bool = True) -> None:
+        """Run all that is due. With `wait`, the clock also moves through retries, snoozes and rate limits."""
+        began, same_in_a_row, before = self.now, 0, None
+        self._work()
+        while wait and (moment := self._next_event()):
+            with self.database.read() as tx:
+                retrying = backlog.retrying(tx, began)
+            if not retrying and not self._throttled_until:
+                return
+            same_in_a_row, before = same_in_a_row + 1 if retrying and retrying == before else 0, retrying
+            if same_in_a_row > _MOST_WAITS:
+                raise CronfanError(f"Work is still waiting after the clock moved {_MOST_WAITS} times; use advance()")
+            self.now = moment
+            self._work()
+
+    def run(self, job: Job[Any] | str, period: str | None = None, *, extra: bool = False) -> RunReport:
+        """Make the run of a period, by default the latest due one, drain, and return how it went."""
+        started = controls.run(self.app, _name(job), period, extra=extra)
+        self.drain()
+        return reports.run(self.app, started.job, started.period)
+
+    def runs(self, job: Job[Any] | str) -> list[RunReport]:
+        """Newest first, as `cronfan runs` lists them."""
+        return reports.runs(self.app, _name(job), limit=2**31 - 1)
+
+    def items(
+        self, job: Job[Any] | str, *, period: str | None = None, state: str | None = None, key: str | None = None
+    ) -> list[StoredItem]:
+        """Newest first, as `cronfan items` lists them."""
+        wanted = ItemState(state) if state else None
+        return reports.items(self.app, Selection(_name(job), period, key), state=wanted, limit=2**31 - 1)
+
+    def _lead(self) -> Term:
+        holder = new_id()
+        with self.database.write() as tx:
+            jobs.define(tx, self.app.definitions())
+            # A lease of no length, so that the next harness on this database can take over.
+            number = leader.take(tx, holder, "harness", 0)
+        if number is None:
+            raise CronfanError("A scheduler is running on this database; give the harness one of its own")
+        return Term(self.database, holder, number)
+
+    def _work(self) -> None:
+        passes = (finisher.finish_runs, planner.plan_runs, starter.start_runs, pruner.prune)
+        while sum(each(self.term, self._complaints) for each in passes) + self._fan_out() + self._run_items():
+            pass
+
+    def _fan_out(self) -> int:
+        with self.database.read() as tx:
+            due = [(run_id, name) for run_id, name, is_due in runs.fanning_out(tx) if is_due and name in self.app.jobs]
+        for run_id, name in due:
+            if token := fan_out.begin_scan(self.term, self.app.jobs[name], run_id):
+                fan_out.fan_out(self.term, self.app, run_id, token)
+        return len(due)
+
+    def _run_items(self) -> int:
+        self._throttled_until = {name: until for name, until in self._throttled_until.items() if until > self.now}
+        return sum(self._run_batch(name, None).used for name in self._jobs_with_work())
+
+    def _jobs_with_work(self) -> Collection[str]:
+        with self.database.read() as tx:
+            return [name for name in outbox.jobs_with_due_rows(tx, Lane.WORK) if name in self.app.jobs]
+
+    def _run_batch(self, name: str, ids: Sequence[int] | None) -> Claim:
+        job = self.app.jobs[name]
+        claim, tasks = self._ledger.claim(job, _BATCH, ids)
+        for task in tasks:
+            self._execute(task)
+        if tasks:
+            self._ledger.record(name, tasks)
+        elif claim.wait is not None:
+            self._throttled_until[name] = self.now + timedelta(seconds=claim.wait, microseconds=1)
+        return claim
+
+    def _execute(self, task: Task) -> None:
+        if self._twice:
+            # Under a token that the item does not have, the session's writes are refused like those of a lost worker.
+            rehearsal = Task(task.item, replace(task.origin, token=0))
+            self._executor.execute(rehearsal, 0)
+            if rehearsal.outcome and rehearsal.outcome.ending is not Ending.DONE:
+                task.outcome = replace(rehearsal.outcome, token=task.origin.token)
+                return
+        self._executor.execute(task, 0)
+
+    def _next_event(self) -> datetime | None:
+        with self.database.read() as tx:
+            return min(filter(None, [backlog.next_event(tx), *self._throttled_until.values()]), default=None)
+
+
+def _name(job: Job[Any] | str) -> str:
+    return job if isinstance(job, str) else job.name
+
+
+def _moment(time: datetime | str) -> datetime:
+    """A time without a zone is taken as UTC."""
+    moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
