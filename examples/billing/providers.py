@@ -1,0 +1,19 @@
+"""Where a real shop would call its payment provider and its mail server. These two only write to the log."""
+
+import logging
+
+log = logging.getLogger("shop")
+
+
+class CardDeclined(Exception):
+    """The bank said no, and would say so again."""
+
+
+def charge_card(account: str, cents: int, *, idempotency_key: str) -> str:
+    """Return the payment's id, which is the same for every call with one key."""
+    log.info("Charged %s %d cents", account, cents)
+    return f"pay_{idempotency_key[:24]}"
+
+
+def send_email(to: str, subject: str, *, message_id: str) -> None:
+    log.info("Sent %r to %s as %s", subject, to, message_id[:12])
