@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 from cronfan.errors import UsageError
@@ -60,6 +61,21 @@ def parse_moment(text: str, zone: ZoneInfo, now: datetime) -> datetime:
     except ValueError as error:
         raise UsageError(f"{text!r} is not a real date or time: {error}") from None
     return wall.replace(tzinfo=offset).astimezone(UTC) if offset else _in_zone(text, wall, zone)
+
+
+def precision(text: str) -> Literal["year", "month", "week", "day", "time"] | None:
+    """The smallest unit that `text` spells out, or None if it does not look like a date."""
+    typed = " ".join(text.lower().split())
+    if typed == "now" or _TIME_AT_END.search(typed):
+        return "time"
+    if week := _ISO_WEEK.fullmatch(typed):
+        return "day" if week[3] else "week"
+    if typed in _DAYS_FROM_TODAY or _EITHER_ORDER.fullmatch(typed):
+        return "day"
+    for form in _DATE_FORMS:
+        if found := form.fullmatch(typed):
+            return "day" if found.groupdict().get("day") else "month" if found["month"] else "year"
+    return None
 
 
 def _date(text: str, typed: str, today: date) -> date:

@@ -1,25 +1,27 @@
 """The `cronfan` command."""
 
-import sys
+from collections.abc import Sequence
 
 import typer
-from sqlalchemy.exc import DBAPIError
 
-from cronfan.errors import CronfanError, InvalidItem, UsageError
-from cronfan.text import printable, redact
-from cronfan_tools.cli import services
+from cronfan_tools.cli import checking, reading, services, starting, steering, upcoming
 from cronfan_tools.cli.app_option import remember_app
+from cronfan_tools.cli.failures import explained
 
 cli = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 cli.callback()(remember_app)
 for command in (services.migrate, services.scheduler, services.worker, services.dev):
     cli.command()(command)
+cli.command()(checking.demo)
+for look in (reading.status, reading.runs, reading.items, checking.doctor, checking.health):
+    cli.command(rich_help_panel="Look")(look)
+cli.command("next", rich_help_panel="Look")(upcoming.next_times)
+for start in (starting.run, starting.backfill, starting.enqueue):
+    cli.command(rich_help_panel="Act")(start)
+for steer in (steering.retry, steering.cancel, steering.pause, steering.resume):
+    cli.command(rich_help_panel="Act")(steer)
 
 
-def main() -> None:
-    try:
-        cli(prog_name="cronfan")
-    except (CronfanError, DBAPIError) as error:
-        message = f"The database says: {error.orig}" if isinstance(error, DBAPIError) else str(error)
-        print(f"Error: {printable(redact(message.strip()), keep=chr(10) + chr(9))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError | InvalidItem) else 1)
+def main(arguments: Sequence[str] | None = None) -> None:
+    with explained():
+        cli(arguments, prog_name="cronfan")

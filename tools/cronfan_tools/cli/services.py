@@ -8,12 +8,11 @@ from typing import Annotated
 import typer
 
 from cronfan import App
-from cronfan.loading import load_app
 from cronfan.logs import configure_logging
 from cronfan.processes import exit_now, on_stop_signals
 from cronfan.store import schema
 from cronfan.store.database import Database
-from cronfan_tools.cli.app_option import AppOption, any_app, app_reference
+from cronfan_tools.cli.app_option import AppOption, any_app, app_reference, users_app
 
 Processes = Annotated[int | None, typer.Option(min=1, help="Worker processes. Default: CRONFAN_PROCESSES, or 1.")]
 Threads = Annotated[
@@ -87,7 +86,7 @@ def dev(app: AppOption = None, processes: Processes = None, threads: Threads = N
 
 def _service_app(option: str | None) -> tuple[str, App]:
     reference = app_reference(option)
-    app = load_app(reference)
+    app = users_app(reference)
     configure_logging(app.settings)
     return reference, app
 

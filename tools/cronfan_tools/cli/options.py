@@ -1,0 +1,72 @@
+"""The arguments and options that several commands share."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from cronfan import App
+from cronfan.catalog import definition_of
+from cronfan.errors import UsageError
+from cronfan.hooks import is_hook
+from cronfan.reports import Selection
+from cronfan.schedules.periods import covered_period
+from cronfan.sources import key_text
+from cronfan.store import jobs, runs
+from cronfan.text import utc_text
+from cronfan_tools.cli.app_option import any_app
+from cronfan_tools.dates import parse_moment, precision
+
+
+def job_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    """For shell completion, where an error would only garble the user's line."""
+    names: list[str] = []
+    with contextlib.suppress(Exception):
+        app = any_app(ctx.params.get("app") or ctx.find_root().params.get("app"))
+        if not (names := list(app.jobs)):
+            with app.database.read() as tx:
+                names = [job.name for job in jobs.everything(tx)]
+    return sorted(name for name in names if name.startswith(incomplete) and not is_hook(name))
+
+
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.", autocompletion=job_names)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
+PeriodFilter = Annotated[str | None, typer.Option("--period", metavar="P", help="Only this period.")]
+KeyFilter = Annotated[str | None, typer.Option("--key", metavar="K", help="Only items with exactly this key.")]
+ErrorFilter = Annotated[
+    str | None, typer.Option("--error", metavar="TEXT", help="Only items whose last error contains this, in any case.")
+]
+IdFilter = Annotated[int | None, typer.Option("--id", min=1, max=2**63 - 1, metavar="N", help="Only this item.")]
+
+
+def selection(
+    app: App, job: str, period: str | None, key: str | None, error: str | None, item_id: int | None
+) -> Selection:
+    # An unset shell variable must not widen a filter to everything.
+    if error is not None and not error.strip():
+        raise UsageError("--error needs some text to look for")
+    return Selection(job, period=period_key(app, job, period), key=key, error=error, item_id=item_id)
+
+
+def period_key(app: App, job: str, typed: str | None) -> str | None:
+    """The key of a period that may be typed as a date, like `March 2026`. Anything else is passed on as it is."""
+    if typed is None:
+        return None
+    with app.database.read() as tx:
+        definition, now = definition_of(app, tx, job), tx.now
+        if runs.find(tx, job, key_text(typed, "period")):
+            return typed
+    if definition.timetable is None:
+        return typed if definition.after is None else period_key(app, definition.after, typed)
+    zone, covers, named = definition.timetable.zone, definition.timetable.covers, precision(typed)
+    if covers is None:
+        return utc_text(parse_moment(typed, zone, now)) if named == "time" else typed
+    unit = covers.partition("_")[2]
+    # A month does not name one day of a daily job, nor a day one month.
+    if named != ("time" if unit == "hour" else unit):
+        return typed
+    moment = parse_moment(typed, zone, now)
+    period = covered_period(f"current_{unit}", moment, zone)  # type: ignore[arg-type]
+    return period.key if period.start.timestamp() == moment.timestamp() else typed

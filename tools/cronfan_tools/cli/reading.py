@@ -1,0 +1,182 @@
+"""The commands that show what is stored."""
+
+import contextlib
+import time
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+from sqlalchemy.exc import DBAPIError
+
+from cronfan import App, reports
+from cronfan.catalog import definition_of
+from cronfan.schedules import load_zone
+from cronfan.states import ItemState
+from cronfan.status import status as read_status
+from cronfan_tools.cli.app_option import AppOption, ready_app
+from cronfan_tools.cli.failures import describe
+from cronfan_tools.cli.options import (
+    ErrorFilter,
+    IdFilter,
+    JobArgument,
+    Json,
+    KeyFilter,
+    Limit,
+    PeriodFilter,
+    selection,
+)
+from cronfan_tools.cli.output import print_json, remark, say
+
+_WATCH_SECONDS = 2
+
+
+def status(
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh every 2 seconds, until Ctrl-C.")] = False,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """Show the leader, the workers, and each job's backlog and owed periods."""
+    loaded = ready_app(app)
+    if watch:
+        with contextlib.suppress(KeyboardInterrupt):
+            _watch(loaded, as_json)
+    elif as_json:
+        print_json(read_status(loaded))
+    else:
+        from cronfan_tools import terminal
+        from cronfan_tools.cli import status_view
+
+        terminal.show(status_view.render(read_status(loaded)))
+
+
+def _watch(app: App, as_json: bool) -> None:
+    from rich.live import Live
+
+    from cronfan_tools import terminal
+    from cronfan_tools.cli import status_view
+
+    screen = terminal.console()
+    interactive = screen.is_interactive and not as_json
+    with Live(console=screen, auto_refresh=False) if interactive else contextlib.nullcontext() as live:
+        while True:
+            try:
+                current = read_status(app)
+            except DBAPIError as error:
+                # An outage is just when someone wants to keep watching.
+                if live:
+                    live.update(terminal.text(describe(error), "red"), refresh=True)
+                else:
+                    remark(describe(error))
+            else:
+                if live:
+                    live.update(status_view.render(current), refresh=True)
+                elif as_json:
+                    print_json(current, one_line=True)
+                else:
+                    terminal.show(status_view.render(current), "")
+            time.sleep(_WATCH_SECONDS)
+
+
+def runs(
+    job: JobArgument,
+    skipped: Annotated[bool, typer.Option("--skipped", help="List the skipped periods instead.")] = False,
+    limit: Limit = 20,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """List a job's runs, newest first."""
+    loaded = ready_app(app)
+    if skipped:
+        _skips(loaded, job, limit, as_json)
+        return
+    found = reports.runs(loaded, job, limit=limit + 1)
+    if as_json:
+        print_json(found[:limit])
+    elif not found:
+        say(f"{job} has no runs.")
+    else:
+        _show_runs(found[:limit], zone_of(loaded, job))
+        _mention_more(len(found), limit)
+
+
+def _show_runs(found: list[reports.RunReport], zone: ZoneInfo) -> None:
+    from cronfan_tools import terminal
+
+    def row(run: reports.RunReport) -> tuple[object, ...]:
+        took = run.started_at and run.finished_at and terminal.span((run.finished_at - run.started_at).total_seconds())
+        counts = run.counts
+        return (
+            *(run.period, terminal.state(run.state), counts.done, counts.total, counts.dead),
+            *(counts.cancelled or None, terminal.moment(run.started_at, zone), took),
+            f"waits for {run.blocked_by}" if run.blocked_by else run.error or ("items pruned" if run.pruned else None),
+        )
+
+    headers = ("Period", "State", "Done", "Of", "Dead", "Cancelled", f"Started ({zone.key})", "Took", "Note")
+    terminal.show(terminal.table(headers, map(row, found)))
+
+
+def _skips(app: App, job: str, limit: int, as_json: bool) -> None:
+    found = reports.skipped(app, job, limit=limit + 1)
+    if as_json:
+        print_json(found[:limit])
+    elif not found:
+        say(f"{job} has skipped no period.")
+    else:
+        from cronfan_tools import terminal
+
+        rows = ((skip.first, skip.last, skip.count, skip.reason) for skip in found[:limit])
+        terminal.show(terminal.table(("First", "Last", "Periods", "Reason"), rows))
+        _mention_more(len(found), limit)
+
+
+def items(
+    job: JobArgument,
+    period: PeriodFilter = None,
+    state: Annotated[ItemState | None, typer.Option(help="Only items in this state.")] = None,
+    key: KeyFilter = None,
+    error: ErrorFilter = None,
+    item_id: IdFilter = None,
+    attempts: Annotated[
+        bool | None,
+        typer.Option(
+            "--attempts/--no-attempts",
+            show_default=False,
+            help="Show attempts, with tracebacks and command output. Default: only with --key or --id.",
+        ),
+    ] = None,
+    limit: Limit = 50,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """List a job's items, newest first, or show why one failed."""
+    loaded = ready_app(app)
+    found = reports.items(loaded, selection(loaded, job, period, key, error, item_id), state=state, limit=limit + 1)
+    shown = found[:limit]
+    in_full = (key is not None or item_id is not None) if attempts is None else attempts
+    # An item may be pruned between the two reads.
+    histories = [full for item in shown if (full := reports.item(loaded, item.id))] if in_full else []
+    if as_json:
+        print_json([reports.plain(item) | {"history": history} for item, history in histories] if in_full else shown)
+        return
+    if not shown:
+        say(f"No item of {job} matches.")
+        return
+    from cronfan_tools import terminal
+    from cronfan_tools.cli import item_view
+
+    zone = zone_of(loaded, job)
+    if not in_full:
+        terminal.show(item_view.as_table(shown, zone))
+    for index, (item, history) in enumerate(histories):
+        terminal.show(*([""] if index else []), *item_view.in_full(item, history, zone))
+    _mention_more(len(found), limit)
+
+
+def zone_of(app: App, job: str) -> ZoneInfo:
+    with app.database.read() as tx:
+        return load_zone(definition_of(app, tx, job).timezone)
+
+
+def _mention_more(found: int, limit: int) -> None:
+    if found > limit:
+        remark(f"These are the newest {limit:,}; --limit shows more.")

@@ -1,0 +1,157 @@
+"""The commands that make work: a run, many runs, or one item."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from sqlalchemy.exc import DBAPIError
+
+from cronfan import App, controls, reports
+from cronfan.errors import UsageError, did_you_mean
+from cronfan.hooks import is_hook
+from cronfan.states import RunState
+from cronfan.store import jobs, leader, schema, workers
+from cronfan_tools.cli.app_option import AppOption, app_reference, ready_app, users_app
+from cronfan_tools.cli.failures import describe
+from cronfan_tools.cli.options import DryRun, JobArgument, Json, period_key
+from cronfan_tools.cli.output import print_json, remark, say
+from cronfan_tools.cli.reading import zone_of
+from cronfan_tools.dates import parse_moment
+from cronfan_tools.wording import command, counted, listed
+
+_POLL_SECONDS = 0.3
+
+
+def run(
+    job: JobArgument,
+    period: Annotated[str | None, typer.Option(metavar="P", help="Default: the latest due period.")] = None,
+    extra: Annotated[bool, typer.Option("--extra", help="Run the period once more, keyed P+1.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Show progress, and exit 0 only if the run succeeds.")] = False,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """Run a period now, unless it already has its run."""
+    loaded = ready_app(app)
+    started = controls.run(loaded, job, period_key(loaded, job, period), extra=extra)
+    report = reports.run(loaded, job, started.period)
+    tell = remark if as_json else say
+    if started.created:
+        tell(f"Created the run of {job} for {started.period}.")
+    else:
+        tell(f"{job} already has a run for {started.period} ({report.state}). --extra makes another.")
+    if wait:
+        report = _wait(loaded, job, started.period)
+    elif report.finished_at is None:
+        mention_obstacles(loaded, job)
+    if as_json:
+        print_json(reports.plain(started) | reports.plain(report))
+    if not wait:
+        return
+    if report.state is RunState.FAILED:
+        why = command("items", job, "--period", report.period, "--state", "dead")
+        remark(f"The run failed: {report.error}" if report.error else f"The run failed. See {why}.")
+    else:
+        tell("The run succeeded." if report.state is RunState.SUCCEEDED else "The run was cancelled.")
+    raise typer.Exit(0 if report.state is RunState.SUCCEEDED else 1)
+
+
+def _wait(app: App, job: str, period: str) -> reports.RunReport:
+    from cronfan_tools.progress import FINISHED, RunProgress
+
+    said: list[str] = []
+    with RunProgress(stderr=True) as progress:
+        while True:
+            asked = time.monotonic()
+            try:
+                report = reports.run(app, job, period)
+                progress.update([report])
+                if report.state in FINISHED:
+                    return report
+                obstacles = list(_obstacles(app, job, needs_leader=True))
+            except DBAPIError as error:
+                # The run outlasts an outage, so the wait does too.
+                obstacles = [describe(error)]
+            for obstacle in obstacles:
+                if obstacle not in said:
+                    progress.say(obstacle)
+            said = obstacles
+            # Counting a huge run takes a while, and must not keep the database busy.
+            time.sleep(max(_POLL_SECONDS, min(5, 4 * (time.monotonic() - asked))))
+
+
+def mention_obstacles(app: App, job: str, *, needs_leader: bool = True) -> None:
+    for obstacle in _obstacles(app, job, needs_leader):
+        remark(obstacle)
+
+
+def _obstacles(app: App, job: str, needs_leader: bool) -> Iterator[str]:
+    with app.database.read() as tx:
+        now, lease, everyone, stored = tx.now, leader.read(tx), workers.everyone(tx), jobs.get(tx, job)
+    if needs_leader and not lease.held(now):
+        yield "No scheduler leads, so this waits until you start `cronfan scheduler`."
+    if not any(job in worker.jobs and not worker.silent(now) for worker in everyone):
+        yield f"No worker takes {job}, so this waits until you start `cronfan worker`."
+    if stored and stored.paused:
+        yield f"{job} is paused, so this waits for {command('resume', job)}."
+
+
+def backfill(
+    job: JobArgument,
+    start: Annotated[str, typer.Option("--from", metavar="A", help="The first scheduled time, in the job's zone.")],
+    end: Annotated[str, typer.Option("--to", metavar="B", help="The end, which is not included.")],
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """Make runs for the past scheduled times in a range that have none."""
+    loaded = ready_app(app)
+    zone = zone_of(loaded, job)
+    with loaded.database.read() as tx:
+        now = tx.now
+    done = controls.backfill(loaded, job, parse_moment(start, zone, now), parse_moment(end, zone, now), dry_run=dry_run)
+    if as_json:
+        print_json(reports.plain(done) | {"dry_run": dry_run})
+    elif not done.created and not done.existing:
+        say(f"{job} has no past scheduled time in that range.")
+    else:
+        made = f"{'Would create' if dry_run else 'Created'} {counted(len(done.created), 'run')} of {job}"
+        say(f"{made}: {listed(done.created)}." if done.created else f"{made}.")
+        if done.existing:
+            say(f"{counted(len(done.existing), 'period')} already had a run: {listed(done.existing)}.")
+    if done.created and not dry_run:
+        mention_obstacles(loaded, job)
+
+
+def enqueue(
+    job: JobArgument,
+    payload: Annotated[str | None, typer.Argument(metavar="[JSON]", help="The payload; - reads it from stdin.")] = None,
+    key: Annotated[str | None, typer.Option(metavar="K", help="A repeated key adds nothing. Default: random.")] = None,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """Add one item. It needs the app, whose handler says what a valid payload is."""
+    value = None if payload is None else _parse_payload(sys.stdin.buffer.read() if payload == "-" else payload)
+    loaded = users_app(app_reference(app))
+    known = [name for name in loaded.jobs if not is_hook(name)]
+    if job not in known:
+        raise UsageError(f"There is no job {job!r}{did_you_mean(job, known)}")
+    schema.check(loaded.database)
+    stored = loaded.jobs[job].enqueue(value, key=key)
+    if as_json:
+        print_json({"id": stored.id, "created": stored.created})
+    elif stored.created:
+        say(f"Enqueued item {stored.id} of {job}.")
+    else:
+        say(f"{job} already has that key, as item {stored.id}. Nothing was added.")
+    if stored.created:
+        mention_obstacles(loaded, job, needs_leader=bool(loaded.settings.broker_url))
+
+
+def _parse_payload(source: str | bytes) -> object:
+    try:
+        return json.loads(source)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"""The payload is not JSON: {error}. Quote it for the shell, as in '{{"id": 7}}'""") from None

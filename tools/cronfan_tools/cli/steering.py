@@ -1,0 +1,111 @@
+"""The commands that change the course of stored work."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from cronfan import controls, repairs
+from cronfan.errors import UsageError
+from cronfan.reports import plain
+from cronfan.states import ItemState
+from cronfan_tools.cli.app_option import AppOption, ready_app
+from cronfan_tools.cli.options import (
+    DryRun,
+    ErrorFilter,
+    IdFilter,
+    JobArgument,
+    Json,
+    KeyFilter,
+    PeriodFilter,
+    selection,
+)
+from cronfan_tools.cli.output import print_json, say
+from cronfan_tools.cli.starting import mention_obstacles
+from cronfan_tools.wording import command, counted, listed
+
+
+class Retryable(StrEnum):
+    DEAD = "dead"
+    CANCELLED = "cancelled"
+
+
+def retry(
+    job: JobArgument,
+    period: PeriodFilter = None,
+    key: KeyFilter = None,
+    error: ErrorFilter = None,
+    item_id: IdFilter = None,
+    state: Annotated[Retryable, typer.Option(help="Which items to retry.")] = Retryable.DEAD,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """Give dead items a fresh set of attempts, and resume failed fan-outs."""
+    loaded = ready_app(app)
+    chosen = selection(loaded, job, period, key, error, item_id)
+    done = repairs.retry(loaded, chosen, state=ItemState(state), dry_run=dry_run)
+    if as_json:
+        print_json(plain(done) | {"dry_run": dry_run})
+    elif done.items or done.periods:
+        say(f"{'Would retry' if dry_run else 'Retrying'} {counted(done.items, f'{state} item')} of {job}.")
+        if done.periods:
+            say(f"{'Would resume' if dry_run else 'Resumed'} the fan-out of {listed(done.periods)}.")
+    else:
+        say(f"No {state} item of {job} matches, so there is nothing to retry.")
+    if (done.items or done.periods) and not dry_run:
+        mention_obstacles(loaded, job, needs_leader=bool(done.periods or loaded.settings.broker_url))
+
+
+def cancel(
+    job: JobArgument,
+    period: PeriodFilter = None,
+    key: KeyFilter = None,
+    error: ErrorFilter = None,
+    item_id: IdFilter = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every unfinished run and item of the job.")] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """Stop fan-outs, and cancel queued and dead items. Running ones finish, but never retry."""
+    if not everything and (period, key, error, item_id) == (None,) * 4:
+        raise UsageError("Say what to cancel, with --period, --key, --error or --id, or else --all")
+    loaded = ready_app(app)
+    done = repairs.cancel(loaded, selection(loaded, job, period, key, error, item_id), dry_run=dry_run)
+    if as_json:
+        print_json(plain(done) | {"dry_run": dry_run})
+    elif done.items or done.periods:
+        runs = f", and {counted(len(done.periods), 'run')}: {listed(done.periods)}" if done.periods else ""
+        say(f"{'Would cancel' if dry_run else 'Cancelled'} {counted(done.items, 'item')} of {job}{runs}.")
+    else:
+        say(f"No queued or dead item of {job} matches, so nothing was cancelled.")
+
+
+def pause(job: JobArgument, as_json: Json = False, app: AppOption = None) -> None:
+    """Stop a job's claims, fan-out and new runs. Running items finish, and enqueue still stores."""
+    controls.pause(ready_app(app), job)
+    if as_json:
+        print_json({"job": job, "paused": True})
+    else:
+        say(f"Paused {job}. Running items finish. Continue with {command('resume', job)}.")
+
+
+def resume(
+    job: JobArgument,
+    skip_missed: Annotated[bool, typer.Option("--skip-missed", help="Record the owed periods as skipped.")] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """Continue a paused job. Its owed periods follow its catch_up."""
+    gap = controls.resume(ready_app(app), job, skip_missed=skip_missed, dry_run=dry_run)
+    if as_json:
+        missed = gap and {"first": gap.first.key, "last": gap.last.key, "count": gap.count}
+        print_json({"job": job, "missed": missed, "skipped": bool(gap) and skip_missed, "dry_run": dry_run})
+        return
+    say(f"{'Would resume' if dry_run else 'Resumed'} {job}.")
+    if gap:
+        which = gap.first.key if gap.count == 1 else f"{gap.first.key} to {gap.last.key}"
+        fate = ("Would skip" if dry_run else "Skipped") if skip_missed else "Its catch_up decides about"
+        say(f"{fate} {counted(gap.count, 'missed period')}: {which}.")
