@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import typer
 
-from cronfan_tools.cli import checking, reading, services, starting, steering, upcoming
+from cronfan_tools.cli import checking, crontab, reading, services, starting, steering, upcoming
 from cronfan_tools.cli.app_option import remember_app
 from cronfan_tools.cli.failures import explained
 
@@ -13,6 +13,7 @@ cli.callback()(remember_app)
 for command in (services.migrate, services.scheduler, services.worker, services.dev):
     cli.command()(command)
 cli.command()(checking.demo)
+cli.command()(crontab.import_crontab)
 for look in (reading.status, reading.runs, reading.items, checking.doctor, checking.health):
     cli.command(rich_help_panel="Look")(look)
 cli.command("next", rich_help_panel="Look")(upcoming.next_times)

@@ -1,0 +1,67 @@
+"""Any text as a Python string or comment, laid out so that ruff leaves it alone at line lengths from 88 to 120."""
+
+import re
+import textwrap
+import unicodedata
+
+from rich.cells import cell_len, chop_cells
+
+_WIDEST = 120
+_WRAP_AT = 86
+_PIECE = 76
+_INDENT = "    "
+_PLAIN_PUNCTUATION = str.maketrans("\t\u00a0\u2013\u2014\u2018\u2019\u201a\u201c\u201d\u201e", "  --'''\"\"\"")
+# What a linter, formatter or type checker would obey after a #.
+_DIRECTIVE = re.compile(r"#\s*(?=!|noqa|(?:ruff|flake8|fmt|yapf|isort|type|mypy|pyright)\s*:)", re.IGNORECASE)
+
+
+def string_lines(prefix: str, text: str) -> list[str]:
+    """An indented argument or dict entry: the prefix, the text as a literal, and a comma."""
+    whole = literal(text)
+    if cell_len(line := f"{_INDENT}{prefix}{whole},") <= _WIDEST:
+        return [line]
+    # ruff would join the pieces of a string that fits on a line of its own.
+    pieces = [whole] if cell_len(2 * _INDENT + whole) <= _WIDEST else [literal(piece) for piece in _pieces(text)]
+    return [f"{_INDENT}{prefix}(", *(2 * _INDENT + piece for piece in pieces), f"{_INDENT}),"]
+
+
+def literal(text: str) -> str:
+    quote = "'" if text.count('"') > text.count("'") else '"'
+    return quote + _visible(text.replace("\\", "\\\\")).replace(quote, "\\" + quote) + quote
+
+
+def comment_lines(text: str) -> list[str]:
+    lines = textwrap.wrap(_visible(text.translate(_PLAIN_PUNCTUATION)), _WRAP_AT, break_on_hyphens=False)
+    # textwrap counts characters, and some are two columns wide.
+    pieces = [piece.strip() for line in lines for piece in chop_cells(line, _WRAP_AT)]
+    return [_DIRECTIVE.sub("# > ", f"# {piece}") for piece in pieces if piece.strip("# ")]
+
+
+def _pieces(text: str) -> list[str]:
+    pieces = [""]
+    for word in re.findall(r"[^ \n]{0,40}[ \n]|[^ \n]{1,8}", text):
+        for part in [word] if cell_len(literal(word)) <= _PIECE else word:
+            if cell_len(literal(pieces[-1] + part)) > _PIECE:
+                pieces.append("")
+            pieces[-1] += part
+    return pieces
+
+
+def _visible(text: str) -> str:
+    """Spell out whatever is invisible, or could pass for ASCII."""
+
+    def spell(found: re.Match[str]) -> str:
+        word = found[0]
+        among_ascii = any(character.isascii() for character in word)
+        return "".join(each if _is_plain(each, among_ascii) else ascii(each)[1:-1] for each in word)
+
+    return re.sub(r"[^\W_]+|[^ -~]", spell, text)
+
+
+def _is_plain(character: str, among_ascii: bool) -> bool:
+    if character.isascii():
+        return character.isprintable()
+    if not character.isalpha() or unicodedata.normalize("NFKC", character) != character:
+        return False
+    accented = unicodedata.normalize("NFD", character)[0].isascii() or character in "ßæÆøØłŁđĐðÐþÞœŒ"
+    return accented or not among_ascii
