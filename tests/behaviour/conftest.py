@@ -1,0 +1,82 @@
+"""One suite for every database and transport: the real passes, called in turn on a clock that the test moves."""
+
+import threading
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+from sqlalchemy import text
+
+from cronfan import App
+from cronfan.store import outbox
+from cronfan_scheduler.relay import Relay
+from cronfan_tools.testing import Harness
+from cronfan_worker.broker_feed import BrokerFeed
+from tests.support.setups import setups
+from tests.support.waiting import wait_for
+
+START = "2026-03-10T12:00:00Z"
+
+
+class Stage(Harness):
+    def sql(self, statement, parameters=None):
+        with self.database.engine().begin() as connection:
+            result = connection.execute(text(statement), parameters)
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+    def periods(self, job):
+        """Oldest first."""
+        return [run.period for run in reversed(self.runs(job))]
+
+
+class BrokerStage(Stage):
+    """Items reach the handlers through the relay and RabbitMQ."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self._relay = Relay(self.term, threading.Event())
+        self._feed = BrokerFeed(self.database.settings, list(self.app.jobs), 500, lambda: None)
+        self._cleanup.callback(self._relay.close)
+        self._cleanup.callback(self._feed.close)
+
+    def _run_items(self):
+        moved = self._relay.relay()
+        with self.database.read() as tx:
+            published = [job for job in self.app.jobs if outbox.unprompted(tx, job, 1)]
+        for job in published:
+            wait_for(lambda job=job: job in self._feed.waiting(), every=0.002)
+            claim = self._feed.take(job, 100, partial(self._run_batch, job))
+            self._feed.finished(job, [item.id for item in claim.items], 500)
+            moved += claim.used
+        return moved
+
+
+def pytest_generate_tests(metafunc):
+    if "setup" in metafunc.fixturenames:
+        mark = setups("sqlite", "postgres", "postgres+rabbitmq", "mysql", "mariadb")
+        metafunc.parametrize(*mark.args)
+
+
+@pytest.fixture
+def new_app(setup, new_database, shared_server):
+    """Gives apps that share one database and broker, like successive deploys."""
+    database, _, broker = setup.partition("+")
+    return partial(App, database_url=new_database(database), broker_url=broker and shared_server(broker).create_vhost())
+
+
+@pytest.fixture
+def app(new_app):
+    return new_app()
+
+
+@pytest.fixture
+def stage(new_app):
+    """Starts cronfan on an app, after stopping the one that was running."""
+    with ExitStack() as stack:
+
+        def start(app, now=START, **options):
+            stack.close()
+            kind = BrokerStage if app.settings.broker_url else Stage
+            return stack.enter_context(kind(app, app.settings.database_url, now, **options))
+
+        yield start

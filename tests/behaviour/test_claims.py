@@ -1,0 +1,176 @@
+"""The races of the claim protocol, played out one step at a time."""
+
+import pytest
+
+from cronfan import Item, Retry, controls
+from cronfan.errors import NotLeader
+from cronfan.processes import new_id
+from cronfan.states import Ending
+from cronfan.store import endings, leader, outbox, workers
+from cronfan.store.endings import Outcome
+from cronfan_scheduler.reconciler import Reconciler, reconcile_without_broker
+from cronfan_scheduler.rescuer import Rescuer
+from cronfan_worker.ledger import Ledger
+
+
+def new_worker(harness, *, alone=False):
+    ledger = Ledger(harness.app, harness.database, new_id(), alone=alone)
+    ledger.register(list(harness.app.jobs), 1, "table")
+    return ledger
+
+
+def claim(worker, job, ids=None):
+    return worker.claim(job, 10, ids)[1]
+
+
+def let_pass(harness, rescuer, seconds):
+    """Returns how many workers were given up while the leader watched for that long."""
+    given_up = 0
+    for _ in range(seconds // 5 + 1):
+        given_up += rescuer.rescue()
+        harness.advance(5, outage=True)
+    return given_up
+
+
+def standing(harness, job):
+    return [(item.state, item.attempts) for item in harness.items(job)]
+
+
+@pytest.fixture
+def job(app):
+    return app.job("work", retry=Retry(attempts=2, delay=600, jitter=0))(lambda ctx: None)
+
+
+def test_a_duplicate_message_runs_nothing_twice_or_early(app, job, stage):
+    harness = stage(app)
+    item_id, worker = job.enqueue().id, new_worker(harness)
+
+    (task,) = claim(worker, job, [item_id, item_id, 999])
+    assert claim(worker, job, [item_id]) == claim(worker, job) == []
+    task.outcome = Outcome(item_id, task.origin.token, Ending.FAILED, "boom")
+    worker.record(job.name, [task])
+    harness.advance(599, outage=True)
+    assert claim(worker, job, [item_id]) == []
+    harness.advance(1)
+
+    assert standing(harness, job) == [("done", 2)]
+
+
+def test_a_lost_worker_costs_no_attempt_and_cannot_finish_or_claim(app, job, stage):
+    harness = stage(app)
+    job.enqueue()
+    lost = new_worker(harness)
+    (stale,) = claim(lost, job)
+
+    assert let_pass(harness, Rescuer(harness.term), 20) > 0
+    assert claim(new_worker(harness), job, [stale.item.id]) == [], "a suspect runs only in a process of its own"
+    (fresh,) = claim(new_worker(harness, alone=True), job)
+    lost.record(job.name, [stale])
+    stale.outcome = Outcome(stale.item.id, stale.origin.token, Ending.REJECTED, "too late")
+    lost.record(job.name, [stale])
+    assert standing(harness, job) == [("running", 0)]
+    assert claim(lost, job, [job.enqueue().id]) == []
+
+    let_pass(harness, Rescuer(harness.term), 20)
+    assert standing(harness, job)[1] == ("queued", 1), "lost while alone, it uses an attempt"
+    with harness.database.write() as tx:
+        assert endings.complete(tx, [(fresh.item.id, fresh.origin.token)]) == 0
+
+
+def test_an_item_that_completes_during_its_rescue_stays_done(app, job, stage):
+    harness = stage(app)
+    job.enqueue()
+    worker = new_worker(harness)
+    (task,) = claim(worker, job)
+
+    with harness.database.write() as tx:
+
+        def finish_first(item_id, token):
+            endings.complete(tx, [(item_id, token)])
+            return Outcome(item_id, token, Ending.LOST)
+
+        assert workers.retire(tx, workers.lock(tx, worker._worker_id), finish_first) == 0
+
+    assert [(item.id, item.state) for item in harness.items(job)] == [(task.item.id, "done")]
+
+
+def test_workers_get_a_full_lease_after_an_outage(app, job, stage):
+    harness = stage(app)
+    rescuer = Rescuer(harness.term)
+    let_pass(harness, rescuer, 5)
+
+    harness.advance(hours=1, outage=True)
+
+    assert let_pass(harness, rescuer, 15) == 0
+    assert rescuer.rescue() == 1
+
+
+def test_a_claim_whose_reply_was_lost_is_handed_back(app, job, stage):
+    harness = stage(app)
+    job.enqueue_many([Item("known"), Item("stray")])
+    worker = new_worker(harness)
+    known, _ = claim(worker, job)
+
+    worker.release_strays({known.item.id})
+    harness.drain()
+
+    assert standing(harness, job) == [("done", 1), ("running", 0)]
+
+
+def test_the_message_of_a_paused_job_becomes_an_outbox_row_again(app, job, stage):
+    harness = stage(app)
+    item_id = job.enqueue().id
+    harness.sql("DELETE FROM cronfan_outbox")
+    controls.pause(app, job.name)
+
+    result, tasks = new_worker(harness).claim(job, 10, [item_id])
+    assert (result.used, tasks) == (1, [])
+    controls.resume(app, job.name)
+    harness.drain()
+
+    assert standing(harness, job) == [("done", 1)]
+
+
+def test_lost_messages_are_replaced_but_a_slow_backlog_is_not(app, job, stage):
+    harness = stage(app)
+    job.enqueue_many([None] * 3)
+    harness.sql("DELETE FROM cronfan_outbox")
+    ready = [3]
+    reconciler = Reconciler(harness.term, lambda name: ready[0])
+
+    def look():
+        harness.advance(15, outage=True)
+        return reconciler.reconcile()
+
+    assert [look(), look(), look()] == [0, 0, 0]
+    ready[0] = 0
+    assert [look(), look(), look()] == [0, 3, 0]
+    harness.sql("DELETE FROM cronfan_outbox")
+    assert reconcile_without_broker(harness.term) == 3
+    with harness.database.read() as tx:
+        assert outbox.unprompted(tx, job.name, 10) == set()
+
+
+def test_concurrency_counts_the_items_of_every_worker(app, stage):
+    job = app.job("limited", concurrency=3)(lambda ctx: None)
+    harness = stage(app)
+    job.enqueue_many([None] * 9)
+    first, second = new_worker(harness), new_worker(harness)
+
+    held = first.claim(job, 2, None)[1]
+    assert [len(held), len(claim(second, job)), len(claim(first, job))] == [2, 1, 0]
+    first.record(job.name, held)
+    assert len(claim(second, job)) == 2
+
+
+def test_a_deposed_leader_writes_nothing(app, job, stage):
+    harness = stage(app)
+    with harness.database.write() as tx:
+        assert leader.take(tx, new_id(), "successor", 15) == harness.term.number + 1
+        assert leader.take(tx, new_id(), "too soon", 15) is None
+        assert not leader.renew(tx, harness.term.holder, harness.term.number, 15)
+
+    with pytest.raises(NotLeader), harness.term.write() as tx:
+        job.enqueue(session=tx.connection)
+
+    assert harness.items(job) == []
