@@ -22,6 +22,7 @@ class Settings(BaseSettings):
 
     database_url: str = Field(default="sqlite:///cronfan.db", repr=False)
     broker_url: str = Field(default="", repr=False)
+    broker_management_url: str = Field(default="", repr=False)
     broker_ca_file: Path | None = None
     broker_cert_file: Path | None = None
     broker_key_file: Path | None = None
