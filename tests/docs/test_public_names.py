@@ -1,0 +1,166 @@
+"""Names that users' programs rely on. They are written out, so that a rename fails here. Add to them; never remove."""
+
+import inspect
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from typer.testing import CliRunner
+
+import cronfan
+from cronfan import App, Context, Item, Job, Reject, Retry, Scan
+from cronfan.options import JobOptions
+from cronfan_tools.cli import cli
+from cronfan_tools.testing import Harness
+from tests.docs.command_line import FLAGS
+
+EXPORTS = """App ConfigError Context CronfanError DeadItem Enqueued FinishedRun InvalidItem Item Job Period Reject Retry
+    Scan Snooze include_name"""
+JOB_OPTIONS = """schedule timezone catch_up catch_up_window grace start covers after overlap retry timeout concurrency
+    rate deadline keep"""
+PARAMETERS = {
+    App: "include session_factory",
+    App.job: "name",
+    App.command: "name command env cwd stdin",
+    Job.enqueue: "payload key session run_at delay",
+    Job.enqueue_async: "payload key session run_at delay",
+    Job.enqueue_many: "items session",
+    Job.run: "period extra",
+    Retry: "attempts delay max_delay jitter",
+    Item: "key payload cursor",
+    cronfan.Snooze: "delay",
+    Harness: "app database_url now twice",
+    Harness.advance: "time outage",
+    Harness.drain: "wait",
+    Harness.run: "job period extra",
+    Harness.runs: "job",
+    Harness.items: "job period state key",
+}
+MEMBERS = {
+    App: "on_dead around_item",
+    Job: "name items on_finish",
+    Context: "job key attempt period first_attempt_at log idempotency_key session with_session",
+    Scan: "period session after",
+    cronfan.Period: "key start end scheduled_at",
+    cronfan.Enqueued: "id created",
+    cronfan.FinishedRun: "job period state counts error started_at finished_at",
+    cronfan.DeadItem: "id job period key payload attempts last_error finished_at",
+    Harness: "engine session close",
+}
+SETTINGS = {
+    "DATABASE_URL": "postgresql://localhost/shop",
+    "BROKER_URL": "amqp://localhost",
+    "BROKER_CA_FILE": "ca.pem",
+    "BROKER_CERT_FILE": "cert.pem",
+    "BROKER_KEY_FILE": "key.pem",
+    "BROKER_WINDOW": "7",
+    "NAMESPACE": "shop",
+    "LEASE_SECONDS": "7.5",
+    "POLL_SECONDS": "7.5",
+    "NOTIFY": "False",
+    "SHUTDOWN_GRACE_SECONDS": "7.5",
+    "PROCESSES": "7",
+    "THREADS": "7",
+    "ISOLATION_PROCESSES": "7",
+    "LOG_LEVEL": "error",
+    "LOG_FORMAT": "json",
+    "HEALTH_DIR": "health",
+}
+COMMANDS = {
+    "demo": "",
+    "dev": "--app",
+    "migrate": "--app",
+    "scheduler": "--app",
+    "worker": "--app --processes --threads --jobs",
+    "status": "--app --json",
+    "runs": "--app --json --limit --skipped",
+    "items": "--app --json --limit --period --state --key",
+    "run": "--app --period --extra --wait",
+    "enqueue": "--app --key",
+    "retry": "--app --period --key --error --state --dry-run",
+    "cancel": "--app --period --key --error --all --dry-run",
+    "pause": "--app",
+    "resume": "--app --skip-missed",
+    "backfill": "--app --from --to --dry-run",
+    "next": "--app --json --timezone --from --count",
+    "doctor": "--app --json",
+    "health": "--app",
+    "web": "--app",
+    "import-crontab": "--json --line",
+}
+
+
+def missing(names, found):
+    return set(names.split()) - set(found)
+
+
+def test_python_api():
+    assert not missing(EXPORTS, set(cronfan.__all__) & set(dir(cronfan)))
+    assert not missing(JOB_OPTIONS, JobOptions.__annotations__)
+    for function, names in PARAMETERS.items():
+        assert not missing(names, inspect.signature(function).parameters), function
+    for kind, names in MEMBERS.items():
+        declared = [name for base in kind.__mro__ for name in inspect.get_annotations(base)]
+        assert not missing(names, [*dir(kind), *declared]), kind
+
+
+def test_settings(monkeypatch):
+    for name, value in SETTINGS.items():
+        monkeypatch.setenv(f"CRONFAN_{name}", value)
+    settings = App().settings
+    assert {name: str(getattr(settings, name.lower())) for name in SETTINGS} == SETTINGS
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_command(command):
+    assert not missing(COMMANDS[command], FLAGS[command])
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    """Runs a command with --json, on a database that has a skip, a run and a dead item."""
+    url = f"sqlite:///{tmp_path_factory.mktemp('names')}/cronfan.db"
+    app = App(database_url=url)
+
+    @app.job("nightly", schedule="@daily", catch_up="latest")
+    def nightly(ctx):
+        raise Reject("no")
+
+    with Harness(app, url, now=datetime.now(UTC) - timedelta(days=4)) as harness:
+        harness.advance(days=3, outage=True)
+        harness.drain()
+
+    def read(*arguments):
+        result = CliRunner().invoke(cli, [*arguments, "--json"], env={"CRONFAN_DATABASE_URL": url})
+        assert result.exit_code == 0, (result.output, result.exception)
+        return json.loads(result.stdout)
+
+    return read
+
+
+def test_json_of_status(read):
+    status = read("status")
+    assert not missing("leader workers jobs", status)
+    assert not missing("name paused queued running dead oldest_queued_seconds duration_seconds", status["jobs"][0])
+    assert not missing("owed_periods overdue last_success next_at", status["jobs"][0])
+
+
+def test_json_of_runs(read):
+    run = read("runs", "nightly")[0]
+    assert not missing("job period state blocked_by started_at finished_at error counts", run)
+    assert not missing("queued running done dead cancelled", run["counts"])
+    assert not missing("first last count reason", read("runs", "nightly", "--skipped")[0])
+
+
+def test_json_of_items(read):
+    assert not missing("id job period key state attempts payload finished_at last_error", read("items", "nightly")[0])
+
+
+def test_json_of_next(read):
+    assert read("next", "@monthly", "--from", "2026-03-01T00:00:00Z", "--count", "1") == ["2026-04-01T00:00:00Z"]
+
+
+def test_json_of_import_crontab(read, tmp_path):
+    (tmp_path / "crontab").write_text("0 2 * * * true\n")
+    (entry,) = read("import-crontab", str(tmp_path / "crontab"))
+    assert not missing("line schedule timezone user command stdin env notes", entry)

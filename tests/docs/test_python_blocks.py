@@ -1,0 +1,25 @@
+"""Every page's Python runs, and so do the tests in it."""
+
+import inspect
+
+import pytest
+
+from cronfan import App
+from tests.docs.pages import PAGES, ROOT, blocks, imported, page_id
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "py")], ids=page_id)
+def test_page_runs(page, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with imported(page) as module:
+        for name, value in list(vars(module).items()):
+            if type(value) is App:
+                assert value.definitions().keys() == value.jobs.keys()
+            elif name.startswith("test_"):
+                value(**{fixture: request.getfixturevalue(fixture) for fixture in inspect.signature(value).parameters})
+
+
+def test_readme_opens_with_a_complete_jobs_module():
+    names = {"__name__": __name__}
+    exec(blocks(ROOT / "README.md", "python")[0].text, names)
+    assert names["app"].definitions()
