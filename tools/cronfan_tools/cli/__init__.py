@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import typer
 
-from cronfan_tools.cli import checking, crontab, reading, services, starting, steering, upcoming
+from cronfan_tools.cli import checking, crontab, reading, services, starting, steering, upcoming, web
 from cronfan_tools.cli.app_option import remember_app
 from cronfan_tools.cli.failures import explained
 
 cli = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 cli.callback()(remember_app)
-for command in (services.migrate, services.scheduler, services.worker, services.dev):
+for command in (services.migrate, services.scheduler, services.worker, services.dev, web.web):
     cli.command()(command)
 cli.command()(checking.demo)
 cli.command()(crontab.import_crontab)

@@ -12,6 +12,7 @@ from cronfan.logs import configure_logging
 from cronfan.processes import exit_now, on_stop_signals
 from cronfan.store import schema
 from cronfan.store.database import Database
+from cronfan_tools.cli import web
 from cronfan_tools.cli.app_option import AppOption, any_app, app_reference, users_app
 
 Processes = Annotated[int | None, typer.Option(min=1, help="Worker processes. Default: CRONFAN_PROCESSES, or 1.")]
@@ -30,7 +31,9 @@ def migrate(app: AppOption = None) -> None:
     print(f"The tables are up to date (revision {before})." if current else f"Migrated to revision {schema.REVISION}.")
 
 
-def scheduler(app: AppOption = None) -> None:
+def scheduler(
+    app: AppOption = None, metrics_port: web.MetricsPort = None, metrics_host: web.MetricsHost = web.LOOPBACK
+) -> None:
     """Run a scheduler. Run several: one leads, and the others stand by."""
     from cronfan_scheduler.service import run_scheduler
 
@@ -42,6 +45,7 @@ def scheduler(app: AppOption = None) -> None:
         exit_now(0)
 
     reference, loaded = _service_app(app)
+    web.start_metrics(loaded, metrics_host, metrics_port)
     on_stop_signals(begin_to_stop)
     _serve(lambda: run_scheduler(loaded, reference, stop), stop)
 
@@ -54,6 +58,8 @@ def worker(
     grace: Annotated[
         float | None, typer.Option(min=0, help="Seconds for running items to finish at shutdown. Default: 25.")
     ] = None,
+    metrics_port: web.MetricsPort = None,
+    metrics_host: web.MetricsHost = web.LOOPBACK,
 ) -> None:
     """Run a supervisor and its worker processes."""
     from cronfan_worker.supervisor import Supervisor
@@ -61,12 +67,19 @@ def worker(
     reference, loaded = _service_app(app)
     names = None if jobs is None else [name.strip() for name in jobs.split(",") if name.strip()]
     supervisor = Supervisor(loaded, reference, processes=processes, threads=threads, jobs=names, grace=grace)
+    web.start_metrics(loaded, metrics_host, metrics_port)
     on_stop_signals(supervisor.stop)
     _serve(supervisor.run, supervisor.stopping)
 
 
-def dev(app: AppOption = None, processes: Processes = None, threads: Threads = None) -> None:
-    """Migrate, then run a scheduler and a worker together."""
+def dev(
+    app: AppOption = None,
+    processes: Processes = None,
+    threads: Threads = None,
+    port: web.WebPort = 8000,
+    no_web: web.NoWeb = False,
+) -> None:
+    """Migrate, then run a scheduler, a worker and, if it is installed, the dashboard."""
     from cronfan_scheduler.service import run_scheduler
     from cronfan_worker.supervisor import Supervisor
 
@@ -76,6 +89,8 @@ def dev(app: AppOption = None, processes: Processes = None, threads: Threads = N
     on_stop_signals(supervisor.stop)
     scheduling = threading.Thread(target=run_scheduler, args=(loaded, reference, supervisor.stopping), daemon=True)
     scheduling.start()
+    if not no_web:
+        web.start_dashboard(loaded, port)
 
     def run() -> None:
         supervisor.run()
