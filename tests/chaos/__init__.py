@@ -1,0 +1,1 @@
+"""Real processes on private servers under seeded faults, judged by what the handlers themselves recorded."""

@@ -1,0 +1,60 @@
+"""A short chaos run, and proof that its judge sees each kind of damage."""
+
+import time
+
+import pytest
+
+from tests.chaos.faults import FAULTS, draw_rounds
+from tests.chaos.trial import run_trial
+from tests.chaos.verdict import KINDS, judge
+from tests.chaos.workload import Workload
+
+NOTHING_WRONG = {kind: [] for kind in KINDS}
+
+
+@pytest.mark.timeout(600)
+def test_a_short_run_loses_and_repeats_nothing(tmp_path):
+    # The partition needs the completion fence, and the wipe the reconciler.
+    rounds = [
+        ["partition a worker"],
+        ["kill the leader", "kill a worker process"],
+        ["kill the database", "wipe the broker"],
+    ]
+
+    verdict = run_trial(tmp_path, "postgres+rabbitmq", 1, 2000, rounds)
+
+    assert verdict.problems == NOTHING_WRONG
+    assert verdict.items >= 2000
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("setup", ["postgres", "mysql", "mariadb+rabbitmq", "sqlite+rabbitmq"])
+def test_drawn_faults_lose_and_repeat_nothing(tmp_path, setup):
+    assert run_trial(tmp_path, setup, 11, 3000, draw_rounds(11, 6, setup)).problems == NOTHING_WRONG
+
+
+def test_a_seed_fixes_its_faults_and_draws_every_kind():
+    rounds = draw_rounds(1, 20, "postgres+rabbitmq")
+    drawn = [name for names in rounds for name in names]
+
+    assert rounds == draw_rounds(1, 20, "postgres+rabbitmq") != draw_rounds(2, 20, "postgres+rabbitmq")
+    assert (len(drawn), set(drawn)) == (20, set(FAULTS))
+
+
+def test_the_judge_sees_each_kind_of_damage(new_system):
+    system = new_system("sqlite")
+    workload = Workload(system, 10, 1)
+    workload.release_wave()
+    for _ in range(2):
+        system.sql("INSERT INTO writes VALUES ('invoices wave1 0')")
+    system.sql("UPDATE cronfan_runs SET job = 'ticks', period = job, scheduled_at = '2026-01-01 00:00:00.000000'")
+    ticks = workload.ticks(until=time.time())
+
+    problems = judge(system, workload, ticks, 0).problems
+
+    assert set(problems["lost"]) == (workload.notes | workload.writes) - {"invoices wave1 0"}
+    assert problems["duplicated writes"] == ["invoices wave1 0"]
+    assert len(problems["duplicate runs"]) == 1
+    assert set(problems["missing periods"]) == ticks != set()
+    assert len(problems["stuck"]) == 5 + 40 + 4
