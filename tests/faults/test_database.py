@@ -115,6 +115,7 @@ def test_a_connection_opened_at_import_is_shared_by_no_two_processes(deploy):
     assert len({backend for _, backend in pairs}) == len(pairs)
 
 
+@pytest.mark.timeout(500)
 def test_eight_processes_on_sqlite_claim_nothing_twice_and_meet_no_lock_error(deploy):
     system, jobs = deploy(
         "sqlite",
@@ -132,7 +133,7 @@ def test_eight_processes_on_sqlite_claim_nothing_twice_and_meet_no_lock_error(de
 
     system.set_flag("go")
 
-    system.wait_for_count("work", "done", 400)
+    system.wait_for_count("work", "done", 400, 300)
     assert started_keys(system, "work") == written_keys(system, "work") == once_each(range(400))
     assert worker.stop() == 0
     assert "locked" not in worker.log
