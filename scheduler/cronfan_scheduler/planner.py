@@ -4,6 +4,7 @@ import logging
 
 from cronfan import planning
 from cronfan.reconnect import Complaints
+from cronfan.schedules.timetable import due_at
 from cronfan.store import jobs, runs, skips
 from cronfan.store.leader import Term
 from cronfan.store.transaction import Tx
@@ -39,10 +40,13 @@ def _plan_job(tx: Tx, name: str) -> planning.Plan | None:
         return None
     previous = cursor.key
     for gap, reason in plan.skips:
+        # Late periods queue where on-time ones are skipped, so runs can lie between this gap and the one before.
+        if any(cursor.at < due_at(period) < due_at(gap.first) for _, period in plan.runs):
+            previous = None
         # A period that was run by hand is accounted for already.
         if gap.count > 1 or runs.find(tx, name, gap.first.key) is None:
             skips.record(tx, name, gap, reason, follows=previous)
-        previous = gap.last.key
+        previous, cursor = gap.last.key, cursor.moved_to(gap.last)
     for timetable, period in plan.runs:
         if runs.find_scheduled(tx, name, timetable, period) is None:
             runs.create_scheduled(tx, name, timetable, period)

@@ -47,15 +47,16 @@ class Reconciler:
         return restored
 
     def _look(self, job: str, watch: _Watch, now: datetime) -> int:
-        missing_before, watch.missing = watch.missing, set()
         if self._ready_messages(job):
             return 0
         with self._term.database.read() as tx:
             missing = outbox.unprompted(tx, job, _MOST_AT_ONCE)
-        if lost := missing & missing_before:
+        if lost := missing & watch.missing:
             # The broker does not tell which messages a throttled worker holds, and those come up again and again.
             watch.wait_leases = min(watch.wait_leases * 2, _LONGEST_WAIT_LEASES) if lost & watch.restored else 1
             watch.restored = lost
+        elif not missing & watch.restored:
+            watch.wait_leases = 1
         watch.missing = missing - lost
         watch.next_look = now + timedelta(seconds=self._term.database.settings.lease_seconds * watch.wait_leases)
         return _restore(self._term, job, lost)

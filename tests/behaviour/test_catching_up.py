@@ -130,6 +130,21 @@ def test_overlap_queues_skips_or_allows(app, stage):
     assert [run.state for run in harness.runs("queue")] == ["succeeded"] * 4
 
 
+def test_a_skip_never_spans_a_run(app, stage):
+    def endless(ctx):
+        raise Snooze(timedelta(days=1))
+
+    app.job("hourly", schedule="0 * * * *", catch_up="all", overlap="skip")(endless)
+    harness = stage(app)
+
+    harness.advance(hours=2)
+    harness.advance(hours=2, outage=True)
+    harness.advance()
+
+    assert harness.periods("hourly") == ["2026-03-10T13:00:00Z", "2026-03-10T15:00:00Z"]
+    assert [(first[11:16], count) for first, _, count, _ in gaps(app, "hourly")] == [("16:00", 1), ("14:00", 1)]
+
+
 def test_a_broken_schedule_or_source_holds_up_no_other_job(app, stage):
     for name in ("bad-json", "bad-cron", "bad-source", "sound"):
         app.job(name, schedule="0 * * * *", catch_up="all", retry=Retry(attempts=1))(nothing)

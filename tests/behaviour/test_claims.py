@@ -1,16 +1,21 @@
 """The races of the claim protocol, played out one step at a time."""
 
+from contextlib import suppress
+
 import pytest
+from sqlalchemy.exc import DBAPIError
 
 from cronfan import Item, Retry, controls
 from cronfan.errors import NotLeader
 from cronfan.processes import new_id
 from cronfan.states import Ending
 from cronfan.store import endings, leader, outbox, workers
+from cronfan.store.database import Database
 from cronfan.store.endings import Outcome
+from cronfan.store.engines import Begin
 from cronfan_scheduler.reconciler import Reconciler, reconcile_without_broker
 from cronfan_scheduler.rescuer import Rescuer
-from cronfan_worker.ledger import Ledger
+from cronfan_worker.ledger import Ledger, returned
 
 
 def new_worker(harness, *, alone=False):
@@ -92,6 +97,23 @@ def test_an_item_that_completes_during_its_rescue_stays_done(app, job, stage):
         assert workers.retire(tx, workers.lock(tx, worker._worker_id), finish_first) == 0
 
     assert [(item.id, item.state) for item in harness.items(job)] == [(task.item.id, "done")]
+
+
+def test_giving_up_a_worker_frees_the_locks_of_its_handlers(app, job, stage):
+    harness = stage(app)
+    worker = new_worker(harness)
+    frozen = Database(harness.database.settings, owner=worker._worker_id)
+
+    with suppress(DBAPIError), frozen.engine(Begin.HANDLER).connect() as connection:
+        # On SQLite, a frozen writer stops everyone, the leader included.
+        if frozen.dialect != "sqlite":
+            job.enqueue(key="chained", session=connection)
+        with harness.database.write() as tx:
+            workers.retire(tx, workers.lock(tx, worker._worker_id), returned)
+        job.enqueue(key="chained")
+    frozen.close()
+
+    assert standing(harness, job) == [("queued", 0)]
 
 
 def test_workers_get_a_full_lease_after_an_outage(app, job, stage):

@@ -79,7 +79,7 @@ class Attempt(Context):
         if not session.in_transaction():
             return None
         tx = self._database.take_over(session.connection())
-        if not endings.complete(tx, [(self._task.item.id, self._task.origin.token)]):
+        if not endings.complete_one(tx, self._task.item.id, self._task.origin.token):
             return False
         sessions.commit(session)
         return True
@@ -93,7 +93,7 @@ class Attempt(Context):
             except Exception:
                 session.invalidate()
             if time.monotonic() - self._locked_at > _LONG_LOCK_SECONDS:
-                time.sleep(0.005)
+                time.sleep(0.01)
 
     def close(self) -> None:
         self._closed = True

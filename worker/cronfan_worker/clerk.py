@@ -21,6 +21,10 @@ class Clerk:
     def __init__(self, database: Database, jobs: Collection[str]) -> None:
         self.suspects_seen_at = float("-inf")
         """When items were last seen that are due to run alone."""
+        self.silent: frozenset[int] = frozenset()
+        """The worker processes that the supervisor has not heard from for a long time."""
+        self.given_up: frozenset[int] = frozenset()
+        """Those of them whose items the leader has taken back."""
         self._database, self._jobs = database, frozenset(jobs)
         self._deaths: deque[tuple[int, Judge]] = deque()
         self._wake = threading.Event()
@@ -48,6 +52,8 @@ class Clerk:
                 with self._database.read() as tx:
                     if self._jobs.intersection(outbox.jobs_with_due_rows(tx, Lane.ALONE)):
                         self.suspects_seen_at = time.monotonic()
+                    if silent := self.silent:
+                        self.given_up = silent - {worker.id for worker in workers.everyone(tx)}
             except Exception as error:
                 complaints.report("look after lost items", error)
             if not self._closing or self._deaths:

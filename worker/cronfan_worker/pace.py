@@ -8,7 +8,7 @@ from cronfan_worker.tasks import Task
 
 MAX_BATCH = 500
 # Items are claimed ahead for this much work: enough to cover a round trip, and too little to keep from idle workers.
-_AHEAD_SECONDS = 0.05
+_AHEAD_SECONDS = 0.1
 _AHEAD_CHARS = 16_000_000
 _SLOW_SECONDS = 0.1
 _QUICK_SECONDS = 0.0005

@@ -39,6 +39,7 @@ def main() -> None:
     ledger, wake, leaving = Ledger(app, database, worker_id, alone=alone), threading.Event(), threading.Event()
     transport = "rabbitmq" if settings.broker_url and not alone else "table"
     keep_trying(lambda: ledger.register(names, threads, transport), "register", Complaints(log), threading.Event())
+    board.lease_ends_at = time.monotonic() + settings.lease_seconds
     feed = _open_feed(database, names, threads, alone, wake)
     pool = Pool(threads, Executor(app, database, board).execute, wake.set)
     dispatcher = Dispatcher(settings, [app.jobs[name] for name in names], ledger, feed, pool, threads, alone=alone)

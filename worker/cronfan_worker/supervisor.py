@@ -23,6 +23,8 @@ _RESTART_SECONDS = 1.0
 # Another process for suspect items starts once each of the present ones has been on its item for this long.
 _SUSPECT_BUSY_SECONDS = 1.0
 _SUSPECT_IDLE_SECONDS = 10.0
+# A process that wakes after its lease exits by itself. One that has not woken this much later never may.
+_WEDGED_SECONDS = 20.0
 
 
 class Supervisor:
@@ -76,8 +78,13 @@ class Supervisor:
             log.info("Worker stopped")
 
     def _watch(self, clerk: Clerk) -> None:
+        long_ago = time.monotonic() - _WEDGED_SECONDS
+        clerk.silent = frozenset(child.id for child in self._children if child.board.lease_ends_at < long_ago)
         for child in list(self._children):
             if (code := child.process.poll()) is None:
+                if child.id in clerk.given_up and not child.expected_exit:
+                    log.error("Killed the worker process %d, which was given up and is still stuck", child.process.pid)
+                    child.kill(Ending.RETURNED)
                 # On SQLite a heartbeat may be waiting for a handler's lock, and then nobody else can write either.
                 if reason := child.enforce(leases_expire=self._database.dialect != "sqlite"):
                     why = "a handler timed out" if reason is Ending.TIMED_OUT else "its lease ran out"

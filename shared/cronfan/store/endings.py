@@ -15,6 +15,7 @@ from cronfan.definition import Definition
 from cronfan.hooks import DeadItem, encode_event
 from cronfan.states import Ending, ItemState, Lane, RunState, Standing, after_claim
 from cronfan.store import inserts, outbox, runs
+from cronfan.store.libpq import run_command
 from cronfan.store.outbox import Prompt
 from cronfan.store.tables import attempts, items
 from cronfan.store.transaction import Tx, array_text
@@ -31,6 +32,11 @@ WITH completed AS (
 )
 SELECT count(*) FROM completed
 """
+_COMPLETE_ELSEWHERE = (
+    items.update()
+    .where(items.c.id.in_(bindparam("ids", expanding=True)), items.c.token == bindparam("claim"))
+    .values(state=ItemState.DONE, token=None, attempts=items.c.attempts + 1, finished_at=bindparam("now"))
+)
 
 
 @dataclass(frozen=True)
@@ -55,12 +61,17 @@ def complete(tx: Tx, claims: Sequence[tuple[int, int]]) -> int:
     by_token = defaultdict(list)
     for item_id, token in claims:
         by_token[token].append(item_id)
-    done = items.update().values(
-        state=ItemState.DONE, token=None, attempts=items.c.attempts + 1, finished_at=tx.now_sql
-    )
-    return sum(
-        tx.execute(done.where(items.c.id.in_(group), items.c.token == token)).rowcount
-        for token, group in by_token.items()
+    parameters = ({"ids": ids, "claim": token, "now": tx.now} for token, ids in by_token.items())
+    return sum(tx.execute(_COMPLETE_ELSEWHERE, each).rowcount for each in parameters)
+
+
+def complete_one(tx: Tx, item_id: int, token: int) -> bool:
+    """`complete`, as the last statement of a handler's own transaction."""
+    if tx.dialect != "postgresql" or tx.set_time:
+        return bool(complete(tx, [(item_id, token)]))
+    done = "state = 'done', token = NULL, attempts = attempts + 1, finished_at = statement_timestamp()"
+    return bool(
+        run_command(tx.connection, f"UPDATE cronfan_items SET {done} WHERE id = {item_id:d} AND token = {token:d}")
     )
 
 

@@ -6,6 +6,7 @@ take one round trip, and transactions, which each database needs opened in its o
 
 import asyncio
 import math
+import socket
 import sqlite3
 import threading
 import time
@@ -17,6 +18,7 @@ from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event
 
 from cronfan.context import current_context
 from cronfan.errors import CronfanError, SetupError, UsageError
+from cronfan.store.libpq import run_command
 
 BEGIN = "cronfan_begin"
 _SQLITE_PATIENCE_SECONDS = 30
@@ -41,7 +43,7 @@ def open_engine(url: URL, *, owner: int | None, lease: float, create: bool) -> E
         if url.drivername == "sqlite":
             return _sqlite(url, options, patient=owner is not None, create=create)
         if url.get_backend_name() == "mysql":
-            return _mysql(url, options, idle_limit(lease) if owner else None)
+            return _mysql(url, options, owner, idle_limit(lease) if owner else None)
         return _postgresql(url, options, owner, idle_limit(lease))
     except ImportError:
         extra = "mysql" if url.get_backend_name() == "mysql" else "postgres"
@@ -76,12 +78,12 @@ def _postgresql(url: URL, options: dict[str, Any], owner: int | None, idle_secon
     @event.listens_for(engine, "begin")
     def on_begin(connection: Connection) -> None:
         if mode := connection.get_execution_options().get(BEGIN):
-            connection.exec_driver_sql(statements[mode])
+            run_command(connection, statements[mode])
 
     return engine
 
 
-def _mysql(url: URL, options: dict[str, Any], idle_seconds: int | None) -> Engine:
+def _mysql(url: URL, options: dict[str, Any], owner: int | None, idle_seconds: int | None) -> Engine:
     if idle_seconds:
         # wait_timeout is MySQL's only idle limit. It also hits pooled connections, so these are replaced sooner.
         options["pool_recycle"] = idle_seconds / 2
@@ -90,7 +92,11 @@ def _mysql(url: URL, options: dict[str, Any], idle_seconds: int | None) -> Engin
 
     @event.listens_for(engine, "connect")
     def on_connect(connection: Any, _: object) -> None:
+        _notice_dead_peer(connection._sock)
         with connection.cursor() as cursor:
+            if owner:
+                # Nobody contends for this lock. It labels the connection, so that `Tx.evict` can find it.
+                cursor.execute(f"DO get_lock(concat('cronfan-{owner}-', connection_id()), 0)")
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             if "MariaDB" in connection.get_server_info():
                 # It would turn a long IN list into a join, which scans and locks other rows.
@@ -108,6 +114,14 @@ def _mysql(url: URL, options: dict[str, Any], idle_seconds: int | None) -> Engin
             connection.exec_driver_sql("START TRANSACTION READ ONLY" if mode is Begin.SCAN else "BEGIN")
 
     return engine
+
+
+def _notice_dead_peer(connection: socket.socket) -> None:
+    """What libpq's keepalive options do. By default, a query to a host that has vanished waits for two hours."""
+    if connection.family != socket.AF_UNIX:
+        for name, value in (("TCP_KEEPIDLE", 10), ("TCP_KEEPINTVL", 5), ("TCP_USER_TIMEOUT", 30_000)):
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def limit_mysql_idling(connection: Connection, seconds: int | None) -> None:
@@ -184,7 +198,7 @@ def _until_unlocked(connection: sqlite3.Connection, statement: str, deadline: fl
         if time.monotonic() > deadline:
             raise _still_locked()
         time.sleep(pause)
-        pause = min(pause * 1.3, 0.002)
+        pause = min(pause * 1.3, 0.005)
 
 
 def _still_locked() -> CronfanError:

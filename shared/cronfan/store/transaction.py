@@ -1,6 +1,7 @@
 """A connection in use, with the clock and the places where the dialects differ."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeVar
@@ -23,6 +24,7 @@ from sqlalchemy import (
     tuple_,
 )
 from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.exc import OperationalError
 
 from cronfan.errors import UsageError
 from cronfan.store.types import UtcTime, as_utc
@@ -95,7 +97,9 @@ class Tx(Sql):
     def now_sql(self) -> ColumnElement[datetime]:
         """The time as an expression, which saves asking for it."""
         if self._clock or self.dialect == "sqlite":
-            return literal(self.now, UtcTime)
+            now = literal(self.now, UtcTime)
+            # PyMySQL sends a time as text, and text is what would come back.
+            return now.cast(UtcTime) if self.dialect == "mysql" else now
         if self.dialect == "mysql":
             return func.utc_timestamp(text("6"), type_=UtcTime)
         return func.statement_timestamp(type_=UtcTime)
@@ -151,10 +155,17 @@ class Tx(Sql):
             self.rows("SELECT pg_notify(:channel, :job)", {"channel": CHANNEL, "job": job})
 
     def evict(self, owner: int) -> None:
-        """End the open transactions of a process that was given up, so that its locks go. PostgreSQL only."""
+        """End the open transactions of a process that was given up, so that its locks go."""
         if self.dialect == "postgresql":
             self.rows(
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
                 " WHERE application_name = :name AND usename = session_user AND pid <> pg_backend_pid()",
                 {"name": f"cronfan-{owner}"},
             )
+        elif self.dialect == "mysql":
+            theirs = "is_used_lock(concat(:label, id)) IS NOT NULL AND id <> connection_id()"
+            query = f"SELECT id FROM information_schema.processlist WHERE {theirs}"
+            for (connection_id,) in self.rows(query, {"label": f"cronfan-{owner}-"}):
+                # It may have closed by itself meanwhile.
+                with suppress(OperationalError):
+                    self.connection.exec_driver_sql(f"KILL {int(connection_id)}")
