@@ -21,7 +21,7 @@ MAX_OUTPUT_CHARS = 16_000
 # Linux refuses to start a program with a longer variable.
 _MAX_VARIABLE_BYTES = 128_000
 # The leader of the program's process group. Its input ends when the worker dies, however that happens.
-_WATCHDOG = "trap '' TERM INT HUP; read _; kill -s KILL 0"
+_WATCHDOG = 'trap "" TERM INT HUP; read _; rm -f -- "$1"; kill -s KILL 0'
 
 
 class CommandFailed(CronfanError):
@@ -54,7 +54,7 @@ class Command:
         with (
             tempfile.TemporaryFile() as stdin,
             _payload_variables(payload) as payload_variables,
-            _process_group() as group,
+            _process_group(payload_variables["CRONFAN_PAYLOAD_FILE"]) as group,
         ):
             stdin.write((self.stdin or "").encode(errors="surrogateescape"))
             stdin.seek(0)
@@ -71,8 +71,7 @@ class Command:
             ) as program:
                 output, in_time = _follow(program, ctx.timeout)
                 if not in_time:
-                    os.killpg(group, signal.SIGKILL)
-                    program.kill()
+                    _kill(program, group)
         ctx.exit_code = program.returncode
         ctx.output = storable(output.decode(errors="replace"), MAX_OUTPUT_CHARS, keep_end=True)
         if not in_time:
@@ -103,19 +102,33 @@ def _item_variables(ctx: Context) -> dict[str, str]:
 @contextlib.contextmanager
 def _payload_variables(payload: Any) -> Iterator[dict[str, str]]:
     text = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="cronfan-payload-") as file:
-        file.write(text)
-        file.flush()
-        fits = len(text.encode()) <= _MAX_VARIABLE_BYTES
-        yield {"CRONFAN_PAYLOAD_FILE": file.name} | ({"CRONFAN_PAYLOAD": text} if fits else {})
+    descriptor, path = tempfile.mkstemp(prefix="cronfan-payload-")
+    try:
+        with open(descriptor, "wb") as file:
+            fits = file.write(text.encode()) <= _MAX_VARIABLE_BYTES
+        yield {"CRONFAN_PAYLOAD_FILE": path} | ({"CRONFAN_PAYLOAD": text} if fits else {})
+    finally:
+        # The program may have moved or removed it.
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
 
 
 @contextlib.contextmanager
-def _process_group() -> Iterator[int]:
-    with subprocess.Popen(["/bin/sh", "-c", _WATCHDOG], stdin=subprocess.PIPE, env={}, process_group=0) as watchdog:
+def _process_group(payload_file: str) -> Iterator[int]:
+    """A group that is killed, and whose payload file is removed, if this process dies."""
+    arguments = ["/bin/sh", "-c", _WATCHDOG, "cronfan-watchdog", payload_file]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, env={"PATH": os.defpath}, process_group=0) as watchdog:
         yield watchdog.pid
         # Only the watchdog goes: like cron, cronfan leaves alone what a finished program put in the background.
         watchdog.kill()
+
+
+def _kill(program: "subprocess.Popen[bytes]", group: int) -> None:
+    # A program such as timeout(1) leaves the group for one of its own, which has the program's id.
+    for each in (group, program.pid):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(each, signal.SIGKILL)
+    program.kill()
 
 
 def _follow(program: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[bytes, bool]:

@@ -25,8 +25,8 @@ def write_module(crontab: Crontab, machine_zone: str) -> str:
         blocks.append(["from pathlib import Path"])
     blocks += [["from cronfan import App, Retry" if entries else "from cronfan import App"], ["app = App()"]]
     if any(entry.timezone is None for entry in entries):
-        why = "cron fires in its machine's zone. This is the zone of the machine that read the crontab."
-        blocks.append([*comment_lines(why), f"TIMEZONE = {literal(machine_zone)}"])
+        why = "# cron fires in its machine's zone. This is that of the machine that made this file."
+        blocks.append([why, f"TIMEZONE = {literal(machine_zone)}"])
     if needs_home:
         blocks.append(["# cron starts each command in its user's home folder.", "HOME = Path.home()"])
     for env, constant in environments.items():
@@ -51,7 +51,7 @@ def _body(crontab: Crontab, environments: dict[Environment, str]) -> list[list[s
 def _job(entry: Entry, environments: dict[Environment, str]) -> list[str]:
     lines = comment_lines(f"From line {entry.line}.")
     for note in entry.notes:
-        lines += comment_lines(f"- {note}")
+        lines += comment_lines(f"- {note}", hanging="  ")
     lines += ["app.command(", *string_lines("", entry.name), *string_lines("", entry.command)]
     if entry.stdin is not None:
         # cron ends the input with a newline if it lacks one.

@@ -18,6 +18,9 @@ _SIGNS = {
     r"(?:\$\(|`)\s*(?:\S*/)?date\b": (
         "It reads the clock, so catching up would use the wrong day. Use $CRONFAN_SCHEDULED_AT or $CRONFAN_PERIOD."
     ),
+    r"(?:^|[\s/])(?:timeout|setsid)\s": (
+        "timeout and setsid leave the process group, so cronfan may fail to stop the program. See the timeout option."
+    ),
     r"(?<![2<])>(?!&)": "Output that it redirects is not recorded with the attempt.",
     r"\\$": "It ends in a backslash, but cron never continues a command on the next line.",
     "[\u00a0\u2013\u2014\u2018\u2019\u201c\u201d]": (

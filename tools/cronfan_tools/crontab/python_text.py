@@ -30,10 +30,11 @@ def literal(text: str) -> str:
     return quote + _visible(text.replace("\\", "\\\\")).replace(quote, "\\" + quote) + quote
 
 
-def comment_lines(text: str) -> list[str]:
-    lines = textwrap.wrap(_visible(text.translate(_PLAIN_PUNCTUATION)), _WRAP_AT, break_on_hyphens=False)
+def comment_lines(text: str, *, hanging: str = "") -> list[str]:
+    text = _visible(text.translate(_PLAIN_PUNCTUATION))
+    lines = textwrap.wrap(text, _WRAP_AT, subsequent_indent=hanging, break_on_hyphens=False)
     # textwrap counts characters, and some are two columns wide.
-    pieces = [piece.strip() for line in lines for piece in chop_cells(line, _WRAP_AT)]
+    pieces = [piece.rstrip() for line in lines for piece in chop_cells(line, _WRAP_AT)]
     return [_DIRECTIVE.sub("# > ", f"# {piece}") for piece in pieces if piece.strip("# ")]
 
 

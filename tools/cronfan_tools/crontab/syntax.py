@@ -62,7 +62,9 @@ def split_schedule(line: str) -> tuple[str, str]:
         raise ConfigError("a crontab sets a variable as NAME=value, without export")
     # A leading dash only tells cronie not to log the job.
     line = re.sub(r"^-(?=[\d*@])", "", line)
-    if line[0].isalpha():
+    if not line[0].isprintable():
+        raise ConfigError(f"it starts with the invisible character {line[0]!a}, as pasted text or a colour code can")
+    if line[0] not in "0123456789*@":
         raise ConfigError("it is not a job, a variable or a comment: a job starts with five time fields or a macro")
     count = 1 if line.startswith("@") else 5
     words = line.split(maxsplit=count)
