@@ -43,6 +43,8 @@ class JobOptions(TypedDict, total=False):
 
 
 def define(name: str, options: JobOptions) -> Definition:
+    if callable(name):
+        raise ConfigError(f'a job needs a name, as in @app.job("{getattr(name, "__name__", "invoices")}")')
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise ConfigError(f"job {name!r:.120}: a name is 1 to 100 ASCII letters, digits, '_', '.' or '-'")
     try:

@@ -45,6 +45,13 @@ def test_a_wrong_name_is_refused(name):
         App().job(name)
 
 
+def test_the_decorator_without_a_name_says_how_to_give_one():
+    def bill(ctx): ...
+
+    with pytest.raises(ConfigError, match=r'@app\.job\("bill"\)'):
+        App().job(bill)
+
+
 def test_a_repeated_name_a_wrong_handler_and_a_circle_are_refused():
     app = App()
     app.job("a", after="b")(lambda ctx: None)
