@@ -21,7 +21,8 @@ class Terminal:
     def __init__(self, folder, stack):
         self.folder, self.stack, self.setup, self.output, self.dev = folder, stack, [], {}, None
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.env = os.environ | {"PATH": path, "CRONFAN_HEALTH_DIR": str(folder.parent), "COLUMNS": "200"}
+        self.env = os.environ | {"PATH": path, "COLUMNS": "200"}
+        self.env |= {"CRONFAN_HEALTH_DIR": str(folder.parent), "CRONFAN_WEB_PORT": "0"}
 
     def type(self, line):
         if line.startswith(("export ", ". ")):
@@ -45,7 +46,7 @@ class Terminal:
                 self._shell(line), cwd=self.folder, env=self.env, stdout=file, stderr=file, start_new_session=True
             )
         self.stack.callback(self._kill_dev)
-        wait_for(lambda: "cronfan.scheduler" in log.read_text(), explain=log.read_text)
+        wait_for(lambda: "Elected leader" in log.read_text(), explain=log.read_text)
 
     def _kill_dev(self):
         if self.dev.returncode is None:
