@@ -1,0 +1,1 @@
+"""`cronfan demo`: a billing story on the real engine."""

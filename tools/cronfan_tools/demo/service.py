@@ -1,0 +1,9 @@
+"""A `cronfan` command that ends with the demo, even if that is killed."""
+
+from cronfan.processes import adopt
+
+if __name__ == "__main__":
+    orders = adopt()
+    from cronfan_tools.cli import main
+
+    main(orders["arguments"])

@@ -1,0 +1,57 @@
+"""`cronfan doctor`: checks that name a cause and a fix, and change nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from rich.console import RenderableType
+from rich.table import Table
+
+from cronfan import App
+from cronfan.errors import CronfanError
+from cronfan.hooks import is_hook
+from cronfan.text import redact
+from cronfan_tools.doctor.broker import check_broker
+from cronfan_tools.doctor.database import check_database
+from cronfan_tools.doctor.finding import Finding
+from cronfan_tools.doctor.services import check_services
+from cronfan_tools.terminal import text
+from cronfan_tools.wording import counted
+
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red", "unchecked": "yellow"}
+
+
+def examine(load: Callable[[], App]) -> list[Finding]:
+    return [replace(finding, message=" ".join(redact(finding.message).split())) for finding in _findings(load)]
+
+
+def _findings(load: Callable[[], App]) -> Iterator[Finding]:
+    try:
+        app = load()
+    except CronfanError as error:
+        yield Finding("app", "problem", str(error), "Correct that; the other checks need the app and its settings.")
+        return
+    names = set(app.jobs)
+    coded = counted(sum(not is_hook(name) for name in names), "job")
+    yield Finding("app", "ok", f"The app loads, with {coded}." if names else "No jobs in code; using the stored ones.")
+    findings, status = check_database(app)
+    yield from findings
+    if status:
+        yield from check_services(app.settings, status)
+        names |= {job.name for job in status.jobs} | {job for worker in status.workers for job in worker.jobs}
+    else:
+        yield Finding("services", "unchecked", "The leader and the workers can be seen only in the database.")
+    yield from check_broker(app.settings, sorted(names))
+
+
+def render(findings: list[Finding]) -> Iterator[RenderableType]:
+    grid = Table.grid(padding=(0, 2))
+    for overflow in ("crop", "crop", "fold"):
+        grid.add_column(overflow=overflow, no_wrap=overflow == "crop")
+    for finding in findings:
+        grid.add_row(text(finding.level, _STYLES[finding.level]), text(finding.check), text(finding.message))
+        if finding.fix:
+            grid.add_row("", "", text(f"Fix: {finding.fix}", "bold"))
+    yield grid
+    problems = sum(finding.level == "problem" for finding in findings)
+    yield ""
+    yield text(f"{counted(problems, 'problem')}.", "red") if problems else text("No problems found.", "green")

@@ -1,0 +1,95 @@
+"""The database: its driver, the login, the tables, and notifications."""
+
+from sqlalchemy.exc import DBAPIError
+
+from cronfan import App
+from cronfan.errors import SetupError
+from cronfan.status import Status, status
+from cronfan.store import schema
+from cronfan.store.database import Database
+from cronfan.store.notify_probe import hears_notifications
+from cronfan_tools.doctor.finding import Finding
+
+_NAMES = {"postgresql": "PostgreSQL", "mysql": "MySQL or MariaDB", "sqlite": "SQLite"}
+_EXTRAS = {"postgresql": "postgres", "mysql": "mysql"}
+# Phrases in the drivers' errors, with their cause and fix. The first match counts.
+_CAUSES = (
+    (
+        ("authentication failed", "no password supplied", "(1045,"),
+        "The database refused the user name or password",
+        "Correct the user and password in CRONFAN_DATABASE_URL. A % in a password is written %25.",
+    ),
+    (
+        ("pg_hba.conf", "permission denied", "(1044,", "(1142,", "(1130,"),
+        "The database does not let this user in",
+        "Grant the user access to this database and its cronfan_* tables, from this host.",
+    ),
+    (
+        ("does not exist", "(1049,"),
+        "The server does not know a name",
+        "Create the database or the user, or correct CRONFAN_DATABASE_URL.",
+    ),
+    (
+        ("not a database", "unable to open", "readonly database"),
+        "The SQLite file cannot be used",
+        "Point CRONFAN_DATABASE_URL at a SQLite file that this user may write, in a folder that it may write.",
+    ),
+)
+_UNREACHABLE = ("The database cannot be reached", "Start it, or correct the host and port in CRONFAN_DATABASE_URL.")
+
+
+def check_database(app: App) -> tuple[list[Finding], Status | None]:
+    """Also returns the system's status, if that can be read."""
+    database = app.database
+    try:
+        database.engine()
+    except SetupError as error:
+        return [_unopened(database, error)], None
+    try:
+        findings = [_tables(schema.revision(database))]
+        place = database.url.database if database.dialect == "sqlite" else _place(database)
+        findings.insert(0, Finding("database", "ok", f"{_NAMES[database.dialect]} at {place}."))
+        if database.dialect == "postgresql" and app.settings.notify:
+            findings.append(_notifications(database))
+        return findings, status(app) if all(finding.level != "problem" for finding in findings) else None
+    except DBAPIError as error:
+        said = str(error.orig).strip().partition("\n")[0]
+        known = ((cause, fix) for phrases, cause, fix in _CAUSES if any(phrase in said for phrase in phrases))
+        cause, fix = next(known, _UNREACHABLE)
+        return [Finding("database", "problem", f"{cause}: {said}", fix)], None
+
+
+def _place(database: Database) -> str:
+    url = database.url
+    return f"{url.host or 'its socket'}{f':{url.port}' if url.port else ''}, database {url.database}"
+
+
+def _unopened(database: Database, error: SetupError) -> Finding:
+    if database.dialect == "sqlite":
+        return Finding("database", "problem", str(error), "Set CRONFAN_DATABASE_URL, or run `cronfan migrate`.")
+    message = f"The driver for {_NAMES[database.dialect]} is not installed."
+    return Finding(
+        "driver", "problem", message, f"Install the extra: pip install 'cronfan[{_EXTRAS[database.dialect]}]'"
+    )
+
+
+def _tables(revision: str | None) -> Finding:
+    if revision is None:
+        return Finding("tables", "problem", "The database has no cronfan tables.", "Run `cronfan migrate`.")
+    message = f"The tables are at revision {revision}"
+    if revision < schema.REVISION:
+        return Finding("tables", "problem", f"{message}, not {schema.REVISION}.", "Run `cronfan migrate`.")
+    if revision > schema.REVISION:
+        return Finding("tables", "warning", f"{message}, newer than this cronfan.", "Upgrade cronfan here too.")
+    return Finding("tables", "ok", f"{message}.")
+
+
+def _notifications(database: Database) -> Finding:
+    if hears_notifications(database):
+        return Finding("notify", "ok", "LISTEN hears notifications.")
+    return Finding(
+        "notify",
+        "warning",
+        "LISTEN hears nothing, as behind PgBouncer in transaction mode. Nothing is lost, but items wait for a poll.",
+        "Connect the services straight to PostgreSQL, or set CRONFAN_NOTIFY=false.",
+    )
