@@ -1,0 +1,82 @@
+import signal
+from datetime import date
+
+import psutil
+import pytest
+from sqlalchemy import inspect
+
+from cronfan.errors import SetupError
+from cronfan.settings import load_settings
+from cronfan.store.database import Database
+from cronfan.store.scratch import scratch_space
+from cronfan_tools.demo import shop, story
+from tests.servers import PgBouncer
+from tests.support.setups import setups
+
+
+@pytest.fixture
+def start_demo(new_system, shared_server, tmp_path):
+    """Gives the running demo, and a function that lists its temporary files, schemas, tables and queues."""
+
+    def start(setup):
+        system, temporary = new_system(setup), tmp_path / "tmp"
+        temporary.mkdir()
+
+        def traces():
+            found = [*temporary.iterdir(), *tmp_path.glob("*.db")]
+            if not setup.startswith("sqlite"):
+                database = inspect(system.app.database.engine())
+                found += [name for name in database.get_schema_names() if "demo" in name] + database.get_table_names()
+            if url := system.settings["broker_url"]:
+                found += shared_server("rabbitmq").api("GET", f"queues/{url.rpartition('/')[2]}")
+            return found
+
+        return system, system.start("demo", env={"TMPDIR": str(temporary)}), traces
+
+    return start
+
+
+@setups("sqlite", also=["postgres+rabbitmq", "mysql"])
+def test_the_demo_bills_everyone_once_and_leaves_nothing(start_demo, setup):
+    _, demo, traces = start_demo(setup)
+    assert demo.process.wait(230) == 0
+    for words in ("90 payment calls timed out", "12 items died", "Retrying 12", "9,000 invoices: every customer"):
+        assert words in demo.log
+    assert traces() == []
+
+
+@setups("postgres+rabbitmq", also=["sqlite", "mysql"])
+def test_ctrl_c_leaves_nothing(start_demo, setup):
+    system, demo, traces = start_demo(setup)
+    system.wait_for(lambda: " running " in demo.log or demo.process.poll() is not None, 180)
+    children = demo.children()
+    assert children and traces()
+    demo.signal_group(signal.SIGINT)
+    assert demo.process.wait(60) != 0
+    assert "Traceback" not in demo.log and traces() == []
+
+    def gone(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    system.wait_for(lambda: all(map(gone, children)))
+
+
+def test_a_double_invoice_fails_the_count_even_if_the_total_is_right(tmp_path):
+    app = shop.build_app(tmp_path, date(2026, 1, 1), database_url=f"sqlite:///{tmp_path}/shop.db")
+    app.database = Database(app.settings, create=True)
+    with app.database.write() as tx:
+        shop.metadata.create_all(tx.connection)
+        tx.execute(shop.invoices.insert(), [{"customer_id": 1, "month": "2026-01"}] * 2)
+    assert not story.audit(app, ["2026-01"], 2)
+    app.database.close()
+
+
+def test_no_private_schema_is_promised_behind_a_pooler(new_database, shared_server):
+    url = new_database("postgres")
+    with PgBouncer(shared_server("postgres")) as pooler:
+        settings = load_settings(database_url=pooler.url_for(url))
+        with pytest.raises(SetupError, match="PgBouncer"), scratch_space(settings, "private"):
+            pass
