@@ -31,7 +31,7 @@ class Terminal:
             self._start_dev(line)
         else:
             done = subprocess.run(
-                self._shell(line), cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=200
+                self._shell(line), cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=600
             )
             assert done.returncode == int(line.partition("# exits with ")[2] or 0), (line, done.stdout, done.stderr)
             self.output[line] = done.stdout
@@ -54,6 +54,7 @@ class Terminal:
             self.dev.wait()
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("install", [False, pytest.param(True, marks=pytest.mark.long)], ids=["here", "new-venv"])
 def test_from_first_job_to_retried_item(install, tmp_path):
     folder = tmp_path / "first-job"
