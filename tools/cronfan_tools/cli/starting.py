@@ -140,6 +140,8 @@ def enqueue(
         raise UsageError(f"There is no job {job!r}{did_you_mean(job, known)}")
     schema.check(loaded.database)
     stored = loaded.jobs[job].enqueue(value, key=key)
+    # So that commands without the app find the item, even before any service has run.
+    loaded.database.transact(lambda tx: jobs.introduce(tx, {job: loaded.definitions()[job]}))
     if as_json:
         print_json({"id": stored.id, "created": stored.created})
     elif stored.created:
