@@ -1,5 +1,6 @@
 """What an app takes on by importing cronfan: its types, and little else."""
 
+import os
 import re
 import subprocess
 import sys
@@ -22,16 +23,16 @@ async def view() -> None:
 
 
 def test_strict_mypy_rejects_wrong_payloads_and_accepts_the_examples(tmp_path):
-    (tmp_path / "mistakes.py").write_text(MISTAKES)
-    folders = ["shared", "examples/billing", "examples/fastapi_orders", "examples/paged_source"]
-    config = tmp_path / "mypy.ini"
-    config.write_text("[mypy]\nstrict = True\nmypy_path = " + ",".join(str(ROOT / folder) for folder in folders))
-    examples = [path for folder in folders[1:] for path in (ROOT / folder).glob("*.py")]
-    mypy = [sys.executable, "-m", "mypy", "--follow-imports=silent", "--cache-dir", ROOT / ".mypy_cache/examples"]
+    mistakes = tmp_path / "mistakes.py"
+    mistakes.write_text(MISTAKES)
+    folders = [ROOT / "examples" / name for name in ("billing", "fastapi_orders", "paged_source")]
+    env = os.environ | {"MYPYPATH": os.pathsep.join(map(str, [tmp_path, *folders]))}
+    # From the root, for the project's strict settings and its cache.
+    mypy = [sys.executable, "-m", "mypy", "--follow-imports=silent", mistakes, *folders]
 
-    done = subprocess.run([*mypy, "mistakes.py", *examples], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(mypy, cwd=ROOT, env=env, capture_output=True, text=True)
 
-    errors = re.findall(r"^(\S+): error: .*\[([\w-]+)\]$", done.stdout, re.MULTILINE)
+    errors = re.findall(r"([\w.]+:\d+): error: .*\[([\w-]+)\]$", done.stdout, re.MULTILINE)
     assert errors == [
         ("mistakes.py:5", "arg-type"),
         ("mistakes.py:6", "arg-type"),

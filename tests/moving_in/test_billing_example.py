@@ -70,7 +70,7 @@ def test_a_declined_card_is_dead_at_once_and_gets_no_receipt(billing, cronfan_ha
     assert "card declined: expired" in charge.last_error
 
 
-def test_a_new_installation_is_seeded_once_and_catches_up(billing, cronfan_harness, new_database):
+def test_a_new_installation_is_seeded_once_and_catches_up(billing, new_database, cronfan_harness):
     url = new_database("postgres")
     env = os.environ | {"CRONFAN_DATABASE_URL": url}
     subprocess.run([sys.executable, "billing.py"], cwd=ROOT / "examples/billing", env=env, check=True)

@@ -128,6 +128,8 @@ def test_no_job_gets_a_wrong_zone_from_a_misspelt_one(import_crontab):
     [
         (["root cd / && report", "alice report"], [], [("root", "cd / && report"), ("alice", "report")], False),
         (["shop /usr/bin/php a.php"], [], [("shop", "/usr/bin/php a.php")], True),
+        (["git /opt/mirror"], [], [("git", "/opt/mirror")], True),
+        (["shop php a.php", "./report"], [], [(None, "shop php a.php"), (None, "./report")], True),
         (["php /srv/a.php"], [], [(None, "php /srv/a.php")], False),
         (["backup /srv", "./report"], [], [(None, "backup /srv"), (None, "./report")], False),
         (["alice report"], [], [(None, "alice report")], True),

@@ -98,7 +98,7 @@ def test_session_factory_gives_the_app_s_session_on_cronfan_s_database(cronfan_h
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
-def test_include_name_keeps_autogenerate_off_cronfan_s_tables(app, cronfan_harness, new_database, kind):
+def test_include_name_keeps_autogenerate_off_cronfan_s_tables(app, new_database, cronfan_harness, kind):
     models = MetaData()
     Table("orders", models, Column("id", Integer, primary_key=True))
 

@@ -21,42 +21,47 @@ def string_lines(prefix: str, text: str) -> list[str]:
     if cell_len(line := f"{_INDENT}{prefix}{whole},") <= _WIDEST:
         return [line]
     # ruff would join the pieces of a string that fits on a line of its own.
-    pieces = [whole] if cell_len(2 * _INDENT + whole) <= _WIDEST else [literal(piece) for piece in _pieces(text)]
+    pieces = [whole] if cell_len(2 * _INDENT + whole) <= _WIDEST else _pieces(text)
     return [f"{_INDENT}{prefix}(", *(2 * _INDENT + piece for piece in pieces), f"{_INDENT}),"]
 
 
 def literal(text: str) -> str:
-    quote = "'" if text.count('"') > text.count("'") else '"'
-    return quote + _visible(text.replace("\\", "\\\\")).replace(quote, "\\" + quote) + quote
+    return _quoted(_spelled(text))
 
 
 def comment_lines(text: str, *, hanging: str = "") -> list[str]:
-    text = _visible(text.translate(_PLAIN_PUNCTUATION))
+    text = "".join(_spelled(text.translate(_PLAIN_PUNCTUATION)))
     lines = textwrap.wrap(text, _WRAP_AT, subsequent_indent=hanging, break_on_hyphens=False)
     # textwrap counts characters, and some are two columns wide.
     pieces = [piece.rstrip() for line in lines for piece in chop_cells(line, _WRAP_AT)]
     return [_DIRECTIVE.sub("# > ", f"# {piece}") for piece in pieces if piece.strip("# ")]
 
 
+def _quoted(characters: list[str]) -> str:
+    quote = "'" if characters.count('"') > characters.count("'") else '"'
+    return quote + "".join("\\" + each if each in (quote, "\\") else each for each in characters) + quote
+
+
 def _pieces(text: str) -> list[str]:
-    pieces = [""]
-    for word in re.findall(r"[^ \n]{0,40}[ \n]|[^ \n]{1,8}", text):
-        for part in [word] if cell_len(literal(word)) <= _PIECE else word:
-            if cell_len(literal(pieces[-1] + part)) > _PIECE:
-                pieces.append("")
-            pieces[-1] += part
-    return pieces
+    """Literals that add up to the text, cut after a blank where there is one."""
+    pieces: list[str] = []
+    piece: list[str] = []
+    for character in _spelled(text):
+        while cell_len(_quoted([*piece, character])) > _PIECE:
+            cut = max((index for index, each in enumerate(piece, 1) if each in (" ", "\\n")), default=len(piece))
+            pieces.append(_quoted(piece[:cut]))
+            del piece[:cut]
+        piece.append(character)
+    return [*pieces, _quoted(piece)]
 
 
-def _visible(text: str) -> str:
-    """Spell out whatever is invisible, or could pass for ASCII."""
-
-    def spell(found: re.Match[str]) -> str:
-        word = found[0]
+def _spelled(text: str) -> list[str]:
+    """Each character, as an escape if it is invisible or could pass for ASCII."""
+    characters: list[str] = []
+    for word in re.findall(r"[^\W_]+|.", text, re.DOTALL):
         among_ascii = any(character.isascii() for character in word)
-        return "".join(each if _is_plain(each, among_ascii) else ascii(each)[1:-1] for each in word)
-
-    return re.sub(r"[^\W_]+|[^ -~]", spell, text)
+        characters += [each if _is_plain(each, among_ascii) else ascii(each)[1:-1] for each in word]
+    return characters
 
 
 def _is_plain(character: str, among_ascii: bool) -> bool:

@@ -12,6 +12,7 @@ _USER = re.compile(r"[A-Za-z_][\w.@-]*\$?", re.ASCII)
 # Not `mail`, `backup` or `mysql`, which are as likely to be programs.
 _ACCOUNTS = re.compile(r"root|nobody|daemon|admin|www|www-data|wwwrun|apache|postgres|ubuntu|debian|ec2-user|forge")
 _FLAGS = "Pass --user-column or --no-user-column"
+_READ_AS_PROGRAM = "was read as a program. If it is a user, pass --user-column"
 
 
 class _Word(Enum):
@@ -39,13 +40,15 @@ def guess_user_column(rests: Mapping[int, str]) -> tuple[bool, str | None]:
         )
     if _Word.USER in first_line:
         return True, None
+    if _Word.PROGRAM in first_line and _Word.LIKELY_USER in first_line:
+        return False, f"{word(_Word.LIKELY_USER)} {_READ_AS_PROGRAM}"
     if _Word.PROGRAM in first_line or not rests:
         return False, None
     if _Word.LIKELY_USER in first_line:
         return True, f"{word(_Word.LIKELY_USER)} was read as a user. If it is a program, pass --no-user-column"
     if _Word.BEFORE_A_PATH in first_line:
         raise UsageError(f"{word(_Word.BEFORE_A_PATH)} could be a user or a program. {_FLAGS}")
-    return False, f"{word(_Word.LIKELY_PROGRAM)} was read as a program. If it is a user, pass --user-column"
+    return False, f"{word(_Word.LIKELY_PROGRAM)} {_READ_AS_PROGRAM}"
 
 
 def split_user(rest: str) -> tuple[str, str]:
@@ -61,6 +64,9 @@ def _judge(rest: str) -> _Word:
     first, second, *_ = [*rest.split(), ""]
     if _ACCOUNTS.fullmatch(first):
         return _Word.USER
+    # These are accounts as well as programs, but no subcommand of theirs is a path.
+    if first in ("git", "docker") and second.startswith("/"):
+        return _Word.LIKELY_USER
     if not _USER.fullmatch(first) or is_well_known(first) or re.match(r"$|[-<>|&;#%]|\d+>", second):
         return _Word.PROGRAM
     if is_well_known(PurePosixPath(second).name) or re.search(r"bin/|\.sh$|^\[|^[A-Z_]+=", second):
