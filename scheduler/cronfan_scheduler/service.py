@@ -27,7 +27,7 @@ def run_scheduler(app: App, app_reference: str, stop: threading.Event) -> None:
     complaints = Complaints(log)
     schema.wait_until_ready(database, stop)
     keep_trying(lambda: database.transact(lambda tx: jobs.define(tx, definitions)), "store the jobs", complaints, stop)
-    log.info("Scheduler %s started with %d jobs", process_name(), len(definitions))
+    log.info("Scheduler %s started (jobs: %d)", process_name(), len(definitions))
     elector, pulse = Elector(database, holder), Pulse(settings, "scheduler")
     leadership: Leadership | None = None
     try:

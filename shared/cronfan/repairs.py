@@ -62,13 +62,17 @@ def retry(app: App, selection: Selection, *, state: ItemState = ItemState.DEAD, 
     return Repair(revived, [run.period.key for run in stopped])
 
 
-def cancel(app: App, selection: Selection, *, dry_run: bool = False) -> Repair:
+def cancel(app: App, selection: Selection, *, state: ItemState | None = None, dry_run: bool = False) -> Repair:
     """Cancel queued and dead items, and whole runs unless single items are picked. Running items never retry."""
+    if state not in (None, ItemState.QUEUED, ItemState.DEAD):
+        raise UsageError(f"Only queued and dead items can be cancelled, not {state} ones")
+    # Items move between queued and running meanwhile, so both are gone through twice.
+    passes = [ItemState(state)] if state else [ItemState.QUEUED, ItemState.RUNNING] * 2 + [ItemState.DEAD]
     with app.database.read() as tx:
         match = item_filter(app, tx, selection)
-        whole = [] if match.picks_items else [run for run in _whole_runs(tx, match) if _cancellable(run)]
+        whole = [] if state or match.picks_items else [run for run in _whole_runs(tx, match) if _cancellable(run)]
         if dry_run:
-            count = items.count(tx, match, ItemState.QUEUED) + items.count(tx, match, ItemState.DEAD)
+            count = sum(items.count(tx, match, each) for each in set(passes) - {ItemState.RUNNING})
             return Repair(count, [run.period.key for run in whole])
 
     def stop(run_id: int, tx: Tx) -> None:
@@ -83,11 +87,8 @@ def cancel(app: App, selection: Selection, *, dry_run: bool = False) -> Repair:
 
     for run in whole:
         app.database.transact(partial(stop, run.id))
-    # Items move between queued and running meanwhile, so both are gone through again at the end.
-    order = (ItemState.QUEUED, ItemState.RUNNING, ItemState.QUEUED, ItemState.RUNNING, ItemState.DEAD)
-    return Repair(
-        sum(_in_batches(app, match, state, cancel_batch) for state in order), [run.period.key for run in whole]
-    )
+    cancelled = sum(_in_batches(app, match, each, cancel_batch) for each in passes)
+    return Repair(cancelled, [run.period.key for run in whole])
 
 
 def _whole_runs(tx: Tx, match: Filter) -> list[Run]:

@@ -71,11 +71,13 @@ def test_cancelling_the_dead_items_settles_a_run(app, stage):
     harness = stage(app)
     harness.drain()
 
-    assert repairs.cancel(app, Selection("bill", key="1")).items == 1
+    app.jobs["bill"].enqueue(key="spared")
+    assert repairs.cancel(app, Selection("bill"), state="dead").items == 1
     harness.drain()
 
     (run,) = harness.runs("bill")
     assert (run.state, run.counts.done, run.counts.cancelled) == ("succeeded", 4, 1)
+    assert harness.items("bill", key="spared")[0].state == "done"
 
 
 def test_a_running_item_that_is_cancelled_finishes_but_never_retries(app, stage):

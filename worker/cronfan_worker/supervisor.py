@@ -55,7 +55,9 @@ class Supervisor:
 
     def run(self) -> None:
         schema.wait_until_ready(self._database, self.stopping)
-        log.info("Worker started: %d processes of %d threads, %d jobs", self._processes, self._threads, len(self._jobs))
+        log.info(
+            "Worker started (processes: %d, threads: %d, jobs: %d)", self._processes, self._threads, len(self._jobs)
+        )
         clerk = Clerk(self._database, self._jobs)
         try:
             while not self.stopping.is_set():

@@ -61,8 +61,8 @@ def complete(tx: Tx, claims: Sequence[tuple[int, int]]) -> int:
     by_token = defaultdict(list)
     for item_id, token in claims:
         by_token[token].append(item_id)
-    parameters = ({"ids": ids, "claim": token, "now": tx.now} for token, ids in by_token.items())
-    return sum(tx.execute(_COMPLETE_ELSEWHERE, each).rowcount for each in parameters)
+    groups = ({"ids": group, "claim": token, "now": tx.now} for token, group in by_token.items())
+    return sum(tx.execute(_COMPLETE_ELSEWHERE, group).rowcount for group in groups)
 
 
 def complete_one(tx: Tx, item_id: int, token: int) -> bool:

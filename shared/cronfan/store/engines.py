@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event
+from sqlalchemy.exc import DisconnectionError
 
 from cronfan.context import current_context
 from cronfan.errors import CronfanError, SetupError, UsageError
@@ -84,11 +85,11 @@ def _postgresql(url: URL, options: dict[str, Any], owner: int | None, idle_secon
 
 
 def _mysql(url: URL, options: dict[str, Any], owner: int | None, idle_seconds: int | None) -> Engine:
-    if idle_seconds:
-        # wait_timeout is MySQL's only idle limit. It also hits pooled connections, so these are replaced sooner.
-        options["pool_recycle"] = idle_seconds / 2
     url = url.update_query_dict({"charset": "utf8mb4"})
     engine = create_engine(url, connect_args={"autocommit": True}, **options)
+    if idle_seconds:
+        # wait_timeout is MySQL's only idle limit. It also hits pooled connections, so these are replaced sooner.
+        _replace_idle_connections(engine, idle_seconds / 2)
 
     @event.listens_for(engine, "connect")
     def on_connect(connection: Any, _: object) -> None:
@@ -116,6 +117,20 @@ def _mysql(url: URL, options: dict[str, Any], owner: int | None, idle_seconds: i
     return engine
 
 
+def _replace_idle_connections(engine: Engine, seconds: float) -> None:
+    """`pool_recycle` would replace busy ones too, and PyMySQL spends tens of milliseconds of CPU on each connect."""
+
+    @event.listens_for(engine, "checkin")
+    def on_checkin(connection: object, record: Any) -> None:
+        if connection is not None:
+            record.info["cronfan_idle_since"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def on_checkout(_connection: object, record: Any, _proxy: object) -> None:
+        if time.monotonic() - record.info.pop("cronfan_idle_since", math.inf) > seconds:
+            raise DisconnectionError("the connection was idle for too long")
+
+
 def _notice_dead_peer(connection: socket.socket) -> None:
     """What libpq's keepalive options do. By default, a query to a host that has vanished waits for two hours."""
     if connection.family != socket.AF_UNIX:
@@ -136,7 +151,8 @@ def _sqlite(url: URL, options: dict[str, Any], *, patient: bool, create: bool) -
         raise SetupError(f"cronfan needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
     if not path.is_file() and not create:
         raise SetupError(
-            f"There is no database at {path}. Set CRONFAN_DATABASE_URL, or create that file with `cronfan migrate`."
+            f"There is no database at {path}. Set CRONFAN_DATABASE_URL, change to the folder that has the file, "
+            "or create it with `cronfan migrate` or `cronfan dev`."
         )
     if not path.parent.is_dir():
         raise SetupError(f"CRONFAN_DATABASE_URL names a file in {path.parent}, and there is no such folder")

@@ -30,6 +30,11 @@ class Retryable(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Cancellable(StrEnum):
+    QUEUED = "queued"
+    DEAD = "dead"
+
+
 def retry(
     job: JobArgument,
     period: PeriodFilter = None,
@@ -63,16 +68,18 @@ def cancel(
     key: KeyFilter = None,
     error: ErrorFilter = None,
     item_id: IdFilter = None,
+    state: Annotated[Cancellable | None, typer.Option(help="Only the items in this state.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every unfinished run and item of the job.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
     app: AppOption = None,
 ) -> None:
     """Stop fan-outs, and cancel queued and dead items. Running ones finish, but never retry."""
-    if not everything and (period, key, error, item_id) == (None,) * 4:
-        raise UsageError("Say what to cancel, with --period, --key, --error or --id, or else --all")
+    if not everything and (period, key, error, item_id, state) == (None,) * 5:
+        raise UsageError("Say what to cancel, with --period, --key, --error, --id or --state, or else --all")
     loaded = ready_app(app)
-    done = repairs.cancel(loaded, selection(loaded, job, period, key, error, item_id), dry_run=dry_run)
+    chosen = selection(loaded, job, period, key, error, item_id)
+    done = repairs.cancel(loaded, chosen, state=ItemState(state) if state else None, dry_run=dry_run)
     if as_json:
         print_json(plain(done) | {"dry_run": dry_run})
     elif done.items or done.periods:
