@@ -10,8 +10,10 @@ import itertools
 import multiprocessing
 import re
 import shutil
+import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -28,6 +30,8 @@ SETUPS = [
     *["mysql+rabbitmq", "mariadb", "sqlite", "postgres+rabbitmq"],
 ]
 _COLUMNS = ("items", "faults", *KINDS, "seconds")
+# The pool hands a process its next seed even after Ctrl-C.
+_interrupted = threading.Event()
 
 
 def main():
@@ -46,6 +50,10 @@ def main():
 
 
 def _run_seed(seed, options):
+    if _interrupted.is_set():
+        raise KeyboardInterrupt
+    # The services are in sessions of their own, and end only if the trial gets to clean up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     setup = options.setup[(seed - 1) % len(options.setup)]
     folder, began = Path(tempfile.mkdtemp(prefix=f"cronfan-chaos-{seed}-")), time.monotonic()
     try:
@@ -53,6 +61,9 @@ def _run_seed(seed, options):
         with contextlib.redirect_stdout(io.StringIO()):
             rounds = draw_rounds(seed, options.faults, setup)
             verdict = run_trial(folder, setup, seed, options.items, rounds, options.patience)
+    except KeyboardInterrupt:
+        _interrupted.set()
+        raise
     except Exception:
         verdict = Verdict(problems={"not finished": [traceback.format_exc()]})
     lines = [_line(seed, setup, [*_figures(verdict), round(time.monotonic() - began)])]

@@ -37,6 +37,7 @@ def run_trial(folder, setup, seed, items, rounds, patience=PATIENCE_SECONDS):
                 # A server's fault is repaired first, since a lease can only run out while the database is up.
                 for name in sorted(names, key=lambda name: name.endswith(("the database", "the broker"))):
                     faults.enter_context(FAULTS[name](scene))
+                workload.let_slow_handlers_finish()
                 time.sleep(luck.uniform(0.2, LEASE_SECONDS / 2))
         ticks = workload.ticks(until=time.time())
         print(time.strftime("%T", time.gmtime()), "recover", file=diary)
@@ -56,6 +57,7 @@ def _next_scene(fleet, workload, patience):
     # A process that a fault has doomed may have started the item, and ended since.
     if found := fleet.worker_with(pid):
         return Scene(fleet, leader, *found)
+    workload.let_slow_handlers_finish()
     return _next_scene(fleet, workload, patience)
 
 

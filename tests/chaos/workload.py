@@ -65,12 +65,14 @@ def events(ctx):
 def throttled(ctx):
     note("done", name=name(ctx))
 
-# It outlasts a partition and commits the moment that ends, before its process learns that it was given up.
+# It is running when its wave's faults strike. It outlasts a partition and commits the moment that ends, before its
+# process learns that it was given up.
 @app.job("stubborn", retry=AGAIN)
 def stubborn(ctx):
-    with open(HERE / f"{ctx.key.split(':')[0]}.pids", "a") as started:
+    wave = ctx.key.partition(":")[0]
+    with open(HERE / f"{wave}.pids", "a") as started:
         started.write(f"{os.getpid()}\\n")
-    time.sleep(0.8)
+    wait_for_flag(f"{wave}.struck")
     while True:
         try:
             return write(ctx.session, ctx)
@@ -117,6 +119,9 @@ class Workload:
         path = self._system.folder / f"wave{self._waves}.pids"
         pids = path.read_text().split("\n")[:-1] if path.exists() else []
         return int(pids[-1]) if pids else None
+
+    def let_slow_handlers_finish(self):
+        self._system.set_flag(f"wave{self._waves}.struck")
 
     def ticks(self, until):
         """The names that the scheduled job must have written by that Unix time."""
