@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache, cached_property
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import quote, unquote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -71,8 +71,7 @@ class Visit:
         self.root = quote(request.scope.get("root_path", "").rstrip("/"))
         self.form: Mapping[str, str] = {}
         self.admitted = False
-        self.age = 0.0
-        """Of the oldest answer on the page."""
+        self._answers: dict[Hashable, tuple[object, float]] = {}
         known = request.cookies.get(CSRF_COOKIE, "")
         self.csrf = known if re.fullmatch(r"[0-9a-f]{32}", known) else secrets.token_hex(16)
 
@@ -91,24 +90,23 @@ class Visit:
 
     def read(self, key: Hashable, compute: Callable[[], T]) -> T:
         """For answers whose cost grows with the number of unfinished or dead items."""
-        value, age = self.site.answers.get(key, compute)
-        self.age = max(self.age, age)
-        return value
+        if key not in self._answers:
+            self._answers[key] = self.site.answers.get(key, compute)
+        return cast(T, self._answers[key][0])
+
+    @property
+    def age(self) -> float:
+        """Of the oldest answer on the page."""
+        return max((age for _, age in self._answers.values()), default=0)
 
     @cached_property
     def status(self) -> Status:
-        return self._status[0]
+        return self.read("status", lambda: status.status(self.app))
 
     @cached_property
     def now(self) -> datetime:
         """By the database's clock."""
-        return self.status.now + timedelta(seconds=self._status[1])
-
-    @cached_property
-    def _status(self) -> tuple[Status, float]:
-        found, age = self.site.answers.get("status", lambda: status.status(self.app))
-        self.age = max(self.age, age)
-        return found, age
+        return self.status.now + timedelta(seconds=self._answers["status"][1])
 
     @cached_property
     def jobs(self) -> dict[str, JobStatus]:

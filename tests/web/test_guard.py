@@ -1,0 +1,119 @@
+import time
+
+import pytest
+
+from cronfan import App, Reject
+from cronfan.errors import ConfigError, UsageError
+from cronfan.status import status
+from cronfan_tools.testing import Harness
+from cronfan_tools.web import create_app, guard
+from cronfan_tools.web.server import Server
+from tests.web.conftest import visitor_of
+
+BEARER = {"Authorization": "Bearer sesame"}
+CHANGES = {
+    "pause": "/jobs/daily/pause",
+    "resume": "/jobs/held/resume",
+    "backfill": "/jobs/daily/backfill?from=2026-01-01&to=2026-01-03",
+    "retry": "/jobs/daily/retry?item=1",
+    "cancel": "/jobs/daily/cancel?item=1",
+}
+
+
+@pytest.fixture
+def harness():
+    app = App()
+
+    @app.job("daily", schedule="0 0 * * *", catch_up="all")
+    def daily(ctx):
+        raise Reject("no")
+
+    app.job("held")(lambda ctx: None)
+    with Harness(app, now="2026-03-10T12:00") as harness:
+        daily.enqueue(key="customer-4711")
+        harness.drain()
+        visitor_of(app).submit("/jobs/held/pause")
+        yield harness
+
+
+def everything(harness):
+    return status(harness.app).jobs, harness.runs("daily"), harness.items("daily")
+
+
+def test_every_route_that_changes_something_is_tested_here():
+    posts = {route.path.split("/")[-1] for route in create_app(App()).routes if "POST" in route.methods}
+    assert posts == {*CHANGES, "sign-in", "sign-out"}
+
+
+@pytest.mark.parametrize("path", CHANGES.values(), ids=CHANGES)
+def test_nothing_changes_without_the_token_and_the_proof(harness, path):
+    before, visitor = everything(harness), visitor_of(harness.app, token="sesame")
+    form = {"csrf": visitor.cookies["cronfan_csrf"], "confirm": "yes"}
+    refused = [
+        (401, form, {}),
+        (401, form, {"Authorization": "Bearer wrong"}),
+        (401, form, {"Cookie": f"cronfan_csrf={form['csrf']}; cronfan_session=9999999999.00"}),
+        (403, {"confirm": "yes"}, BEARER),
+        (403, form | {"csrf": "é"}, BEARER),
+        (403, form | {"csrf": ""}, BEARER | {"Cookie": "cronfan_csrf="}),
+        (403, form, BEARER | {"Origin": "http://127.0.0.1:81"}),
+        (403, form, BEARER | {"Origin": "null"}),
+        (403, form, BEARER | {"Sec-Fetch-Site": "same-site"}),
+        (413, form | {"filler": "x" * 200_000}, BEARER),
+    ]
+    for code, data, headers in refused:
+        assert visitor.post(path, data=data, headers=headers).status_code == code, headers
+    visitor.get(path, headers=BEARER)
+    assert visitor_of(harness.app, read_only=True).submit(path, confirm="yes").status_code == 403
+    assert everything(harness) == before
+
+    visitor.submit("/sign-in", token="sesame")
+    assert visitor.submit(path, confirm="yes").status_code == 200
+    assert everything(harness) != before
+
+
+def test_without_the_token_only_the_probe_answers(harness):
+    visitor = visitor_of(harness.app, token="sesame")
+    for path in ("/", "/dead", "/items/1", "/metrics", "/nowhere", "/?token=sesame"):
+        response = visitor.get(path)
+        assert response.status_code == 401 and "daily" not in response.text
+    assert visitor.get("/healthz", headers={"Host": "pod.example"}).text == "ok\n"
+    assert "daily" in visitor.get("/metrics", headers=BEARER | {"Host": "web:8000"}).text
+
+
+def test_a_session_ends_with_time_with_the_token_and_on_signing_out(harness, monkeypatch):
+    visitor = visitor_of(harness.app, token="sesame")
+    assert visitor.submit("/sign-in", token="wrong").status_code == 401
+    assert visitor.submit("/sign-in", token="sesame", next="//elsewhere.example/").url.host == "127.0.0.1"
+    session = {"Cookie": f"cronfan_session={visitor.cookies['cronfan_session']}"}
+    assert "sesame" not in session["Cookie"]
+    assert visitor_of(harness.app, token="sesame").get("/", headers=session).status_code == 200
+    assert visitor_of(harness.app, token="changed").get("/", headers=session).status_code == 401
+    assert visitor.submit("/sign-out").status_code == 401
+    later = time.time() + guard.SESSION_SECONDS + 1
+    monkeypatch.setattr(guard.time, "time", lambda: later)
+    assert visitor.get("/", headers=session).status_code == 401
+
+
+def test_only_allowed_host_names_are_answered(harness):
+    visitor = visitor_of(harness.app, allowed_hosts=["Jobs.example:8000", "*.ops.example"])
+    good = ["localhost:8000", "[::1]:8000", "jobs.example", "a.ops.example"]
+    bad = ["other.example", "localhost.other.example", "xops.example", "localhost@other.example", ""]
+    codes = [visitor.get("/dead", headers={"Host": host}).status_code for host in good + bad]
+    assert codes == [200] * len(good) + [400] * len(bad)
+
+
+def test_read_only_pages_have_no_buttons_that_change(harness):
+    for path in ("/dead", "/items/1"):
+        assert 'method="post"' in visitor_of(harness.app).get(path).text
+        assert 'method="post"' not in visitor_of(harness.app, read_only=True).get(path).text
+
+
+def test_unsafe_settings_are_refused():
+    for host in ("0.0.0.0", "::", ""):
+        with pytest.raises(UsageError, match="set a token"):
+            Server(App(), host, 0, None, False, [])
+    with pytest.raises(ConfigError, match="empty"):
+        create_app(App(), token=" ")
+    with pytest.raises(ConfigError, match="allowed host"):
+        create_app(App(), allowed_hosts=["https://jobs.example/"])

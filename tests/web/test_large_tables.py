@@ -1,0 +1,83 @@
+"""Pages over 10,000 and 1,000,000 items on PostgreSQL. It prints their times: run it with `-m long -s`."""
+
+import statistics
+import time
+
+import httpx
+import pytest
+
+from tests.servers import free_port
+from tests.servers.ports import is_listening
+from tests.support.system import System
+
+PAGES = {
+    "overview": "/",
+    "job": "/jobs/invoices",
+    "run": "/jobs/invoices/run?period=big",
+    "items": "/jobs/invoices/items",
+    "item": "/items/4711",
+    "search": "/search?key=4711",
+    "dead": "/dead",
+    "metrics": "/metrics",
+}
+# Each shape is the state of item n, and the state of its run.
+SHAPES = {
+    "finished": ("CASE WHEN n <= 100 THEN 'dead' ELSE 'done' END", "failed"),
+    "in progress": ("CASE WHEN n <= 100 THEN 'dead' WHEN n <= :size / 4 THEN 'done' ELSE 'queued' END", "running"),
+    "dead": ("'dead'", "failed"),
+}
+ITEMS = """
+INSERT INTO cronfan_items (run_id, job, key, state, payload, last_error, created_at, due_at, finished_at)
+SELECT 1, 'invoices', n::text, state, '{}', CASE WHEN state = 'dead' THEN 'Error ' || mod(n, 5) END,
+       now(), now(), CASE WHEN state <> 'queued' THEN now() END
+FROM (SELECT n, STATE AS state FROM generate_series(1, :size) n) numbered
+"""
+SETTLE = """
+UPDATE cronfan_runs SET phase = 'settled', finished_at = now(), counts =
+    (SELECT json_object_agg(state, n)::text FROM (SELECT state, count(*) n FROM cronfan_items GROUP BY state) counted)
+"""
+
+
+def load(system, shape, size):
+    state, run_state = SHAPES[shape]
+    system.deploy('app.job("invoices")(lambda ctx: None)')["invoices"].run("big")
+    system.sql(ITEMS.replace("STATE", state), {"size": size})
+    system.sql("UPDATE cronfan_runs SET state = :state, fanned_out = true, started_at = now()", {"state": run_state})
+    if run_state != "running":
+        system.sql(SETTLE)
+    system.sql("VACUUM ANALYZE cronfan_items")
+    port = free_port()
+    system.start("web", "--port", str(port))
+    system.wait_for(lambda: is_listening(port))
+    return httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+
+
+def milliseconds(client, path):
+    began = time.perf_counter()
+    response = client.get(path)
+    assert response.status_code == 200
+    assert response.text.count("<tr>") <= 26
+    return (time.perf_counter() - began) * 1000
+
+
+def uncached(client, path):
+    """Any action drops the kept answers, also one that finds nothing to change."""
+    client.post("/jobs/invoices/retry?item=0", data={"csrf": client.cookies["cronfan_csrf"]})
+    return milliseconds(client, path)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_pages_stay_paged(shape, new_database, tmp_path_factory):
+    small, large = (System(tmp_path_factory.mktemp("system"), new_database("postgres")) for _ in range(2))
+    with small, large, load(small, shape, 10_000) as few, load(large, shape, 1_000_000) as many:
+        assert "of 1,000,000 done" in many.get(PAGES["run"]).text
+        print(f"\n{shape}: median ms at 10,000 items, at 1,000,000, their ratio, and uncached at 1,000,000")
+        for name, path in PAGES.items():
+            milliseconds(few, path)
+            first = statistics.median(uncached(many, path) for _ in range(3))
+            # In turns, so that both sizes meet the same load on the machine.
+            pairs = [(milliseconds(few, path), milliseconds(many, path)) for _ in range(5 if name == "metrics" else 15)]
+            at_few, at_many = map(statistics.median, zip(*pairs, strict=True))
+            print(f"{name:10}{at_few:8.1f}{at_many:8.1f}{at_many / at_few:8.2f}{first:8.0f}", flush=True)
