@@ -3,9 +3,11 @@
 import time
 
 import pytest
+from sqlalchemy import text
 
 from cronfan.health import progress
 from cronfan.settings import load_settings
+from cronfan.store.database import Database
 from tests import servers
 from tests.faults.ledger import attempts_used, enqueue, once_each, started_keys, starts, written_keys
 from tests.faults.setups import ON_A_SERVER
@@ -82,6 +84,22 @@ def test_cut_database_connections_use_no_attempt(deploy, setup, shared_server):
             proxy.cut()
 
         assert_finishes_untouched(system)
+
+
+@setups("mysql", also=["mariadb"])
+def test_mysql_connections_are_replaced_when_idle_and_kept_when_busy(new_database, setup):
+    # With this lease the server drops a connection after 4 s of silence, and the pool after 2 s.
+    database = Database(load_settings(database_url=new_database(setup), lease_seconds=6), owner=1)
+
+    def connection_id(pause):
+        time.sleep(pause)
+        with database.write() as tx:
+            return tx.execute(text("SELECT connection_id()")).scalar()
+
+    busy = {connection_id(0.1) for _ in range(30)}
+    assert len(busy) == 1
+    assert connection_id(4.5) not in busy
+    database.close()
 
 
 def test_a_connection_opened_at_import_is_shared_by_no_two_processes(deploy):

@@ -1,10 +1,13 @@
 """A virtual host as an operator handles it, through the management API."""
 
 import base64
+from contextlib import closing
 from urllib.parse import urlsplit
 
-import pika
-
+from cronfan.broker.link import connect
+from cronfan.broker.queues import Queues
+from cronfan.errors import BrokerError
+from cronfan.settings import load_settings
 from tests.support.waiting import wait_for
 
 DEAD = "cronfan.dead"
@@ -17,10 +20,10 @@ class Vhost:
 
     def depth(self, queue):
         """Ready messages, or None without such a queue. Over AMQP, since the API's figure lags."""
-        with pika.BlockingConnection(pika.URLParameters(self.url)) as connection:
+        with closing(connect(load_settings(broker_url=self.url), "test")) as link:
             try:
-                return connection.channel().queue_declare(queue, passive=True).method.message_count
-            except pika.exceptions.ChannelClosedByBroker:
+                return Queues(link, "cronfan").declare(queue, passive=True)
+            except BrokerError:
                 return None
 
     def held(self, queue):
