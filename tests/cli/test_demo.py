@@ -46,6 +46,23 @@ def test_the_demo_bills_everyone_once_and_leaves_nothing(start_demo, setup):
 
 
 @setups("postgres+rabbitmq", also=["sqlite", "mysql"])
+def test_the_story_of_a_small_shop_leaves_a_real_installation_alone(new_system, cronfan, monkeypatch, setup):
+    system = new_system(setup)
+    system.deploy("app.command('invoices', 'true')")["invoices"].enqueue(key="real")
+    system.sql("CREATE TABLE invoices (note varchar(9))")
+    system.sql("INSERT INTO invoices VALUES ('real')")
+    monkeypatch.setattr(story, "CUSTOMERS", 10)
+
+    result = cronfan("demo", **{name: value for name, value in system.settings.items() if value})
+
+    assert result.code == 0, result
+    for words in ("3 payment calls timed out", "3 items died", "Retrying 3", "30 invoices: every customer"):
+        assert words in result.out
+    assert system.sql("SELECT * FROM invoices") == [("real",)]
+    assert [(item.key, item.state) for item in system.items("invoices")] == [("real", "queued")]
+
+
+@setups("postgres+rabbitmq", also=["sqlite", "mysql"])
 def test_ctrl_c_leaves_nothing(start_demo, setup):
     system, demo, traces = start_demo(setup)
     system.wait_for(lambda: " running " in demo.log or demo.process.poll() is not None, 180)

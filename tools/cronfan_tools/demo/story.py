@@ -68,7 +68,11 @@ def _open_shop(stage: Stage) -> None:
     (stage.folder / shop.TAX_RATES_FILE).write_text(json.dumps(_TAX_RATES))
     countries, forgotten = list(_TAX_RATES), next(iter(_FORGOTTEN_RATE))
     rows = [
-        {"id": number, "country": countries[number % 3] if number % 700 else forgotten, "cents": 900 + number % 4 * 500}
+        {
+            "id": number,
+            "country": forgotten if number % 750 == 9 else countries[number % 3],
+            "cents": 900 + number % 4 * 500,
+        }
         for number in range(1, CUSTOMERS + 1)
     ]
     with stage.app.database.write() as tx:
