@@ -23,7 +23,7 @@ from tests.support.setups import setups
 def start_pair(system):
     """A leader, and a standby that is ready to follow it."""
     pair = [system.start("scheduler"), system.start("scheduler")]
-    system.wait_for(lambda: all("started with" in scheduler.log for scheduler in pair))
+    system.wait_for(lambda: all(" started" in scheduler.log for scheduler in pair))
     leader = system.wait_for(system.leader)
     return leader, next(scheduler for scheduler in pair if scheduler is not leader)
 
@@ -133,7 +133,7 @@ def test_schedulers_with_wrong_clocks_run_nothing_early_or_twice(deploy, setup):
     honest = system.start("scheduler")
     wait_until_leads(system, honest)
     skewed = [system.start("scheduler", env={"CLOCK_SKEW": skew}) for skew in ("90", "-90")]
-    system.wait_for(lambda: all("started with" in scheduler.log for scheduler in skewed))
+    system.wait_for(lambda: all(" started" in scheduler.log for scheduler in skewed))
 
     for term in (1, 2, 3):
         leader = system.wait_for(system.leader)
