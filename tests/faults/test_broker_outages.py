@@ -155,7 +155,7 @@ def test_a_run_finishes_without_the_cluster_node_that_the_relay_used(deploy):
         scheduler = system.start("scheduler")
         system.start("worker")
         jobs["work"].run("march")
-        system.wait_for(lambda: len(starts(system, "work")) > 300, 120)
+        system.wait_for(lambda: any(int(note["key"]) >= 300 for note in starts(system, "work")), 120)
         peers = {connection.raddr.port for connection in psutil.Process(scheduler.pid).net_connections()}
         (used,) = [node for node in cluster.nodes if node.port in peers]
 
