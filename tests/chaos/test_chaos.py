@@ -14,7 +14,7 @@ NOTHING_WRONG = {kind: [] for kind in KINDS}
 
 @pytest.mark.timeout(600)
 def test_a_short_run_loses_and_repeats_nothing(tmp_path):
-    # The partition needs the completion fence, and the wipe the reconciler.
+    # Only the reconciler brings back what the wipe loses.
     rounds = [
         ["partition a worker"],
         ["kill the leader", "kill a worker process"],
