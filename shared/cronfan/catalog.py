@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from cronfan.definition import Definition
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.sources import key_text
-from cronfan.store import jobs, runs
+from cronfan.store import backlog, jobs, runs
 from cronfan.store.runs import Run
 from cronfan.store.transaction import Tx
 
@@ -18,7 +18,8 @@ def definition_of(app: "App", tx: Tx, name: str) -> Definition:
     if name in app.jobs:
         return app.definitions()[name]
     stored = {job.name: job for job in jobs.everything(tx)}
-    if name not in stored:
+    # `enqueue` stores no job, so before any service has run, only its items know the name.
+    if name not in stored and not (name.isascii() and name.isprintable() and backlog.of_unknown_job(tx, name).queued):
         raise UsageError(f"There is no job {name!r}{did_you_mean(name, {*app.jobs, *stored})}")
     return jobs.definition_or_default(tx, name)
 

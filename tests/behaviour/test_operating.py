@@ -147,6 +147,14 @@ def test_run_never_repeats_a_period_unless_asked_to(app, stage):
         controls.run(app, "bil")
 
 
+def test_enqueued_items_are_listed_without_the_code_before_any_service_has_run(new_app, stage):
+    harness, shop = stage(new_app()), new_app()
+    shop.database = harness.database
+    shop.job("export")(lambda ctx: None).enqueue(key="early")
+
+    assert [item.key for item in harness.items("export")] == ["early"]
+
+
 def test_pruning_keeps_counts_dead_items_and_the_fact_that_a_period_ran(app, stage, monkeypatch):
     monkeypatch.setattr(pruner, "BATCH", 2)
     failing = {}
