@@ -32,7 +32,7 @@ demo:
 	venv=$$(mktemp -d); trap 'rm -rf "$$venv"' EXIT; trap 'exit 1' HUP INT TERM; \
 	echo 'Installing cronfan into a temporary folder...'; \
 	$(PYTHON) -m venv "$$venv"; \
-	"$$venv/bin/python" $(PIP_INSTALL) --no-cache-dir --no-compile --constraint constraints.txt ".$$extra"; \
+	TMPDIR="$$venv" "$$venv/bin/python" $(PIP_INSTALL) --no-cache-dir --no-compile --constraint constraints.txt ".$$extra"; \
 	PYTHONDONTWRITEBYTECODE= "$$venv/bin/cronfan" demo $(ARGS)
 
 install: $(INSTALLED)
