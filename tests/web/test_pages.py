@@ -155,4 +155,6 @@ def test_a_group_is_exactly_its_error_and_cancelling_asks_first():
         visitor.submit("/jobs/mail/retry", error=error)
         assert states() == {"short": "queued", "long": "dead"}
         visitor.submit("/jobs/mail/cancel", error=error, confirm="yes")
-        assert states() == {"short": "cancelled", "long": "dead"}
+        assert states() == {"short": "queued", "long": "dead"}
+        visitor.submit("/jobs/mail/cancel", error=f"{error} twice", confirm="yes")
+        assert states() == {"short": "queued", "long": "cancelled"}

@@ -29,10 +29,12 @@ def retry(visit: Visit) -> Response:
 def cancel(visit: Visit) -> Response:
     selection = _selection(visit)
     back = _home_of(visit, selection)
+    # An error group is its dead items; those that met the same error and have attempts left go on.
+    state = None if selection.exact_error is None else ItemState.DEAD
     if "confirm" not in visit.form:
-        preview = repairs.cancel(visit.app, selection, dry_run=True)
+        preview = repairs.cancel(visit.app, selection, state=state, dry_run=True)
         return visit.page("cancel", selection=selection, preview=preview, back=back)
-    done = repairs.cancel(visit.app, selection)
+    done = repairs.cancel(visit.app, selection, state=state)
     runs = f" and {counted(len(done.periods), 'run')}" if done.periods else ""
     return _report(visit, back, f"Cancelled {counted(done.items, 'item')}{runs}.")
 
