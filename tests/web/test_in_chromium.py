@@ -152,9 +152,8 @@ def take_picture(page):
     """It ends above the traceback, which names the folders of this machine."""
     page.set_viewport_size({"width": 1100, "height": 2600})
     above_traceback = """payload => {
-        const range = document.createRange(), text = payload.firstChild;
-        range.setStart(text, text.data.indexOf('"traceback"'));
-        range.setEnd(text, range.startOffset + 1);
+        const range = document.createRange();
+        range.selectNode([...payload.childNodes].find(line => line.textContent.includes('"traceback"')));
         return range.getBoundingClientRect().top;
     }"""
     top = page.get_by_role("heading", name="Get messages").bounding_box()["y"] - 8

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-SLOW_SECONDS = 0.05
+SLOW_SECONDS = 0.025
 _MOST_ANSWERS = 256
 
 
