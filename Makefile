@@ -11,7 +11,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
 	sys.exit("cronfan needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.13 ...")'
 
-.PHONY: help demo install test test-long test-compat lint chaos bench
+.PHONY: help demo install compiled test test-long test-compat lint chaos bench
 
 help:
 	@echo 'make demo         see cronfan work, from a temporary environment'
@@ -45,10 +45,14 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python $(PIP_INSTALL) --constraint $(VENV)/constraints.txt --editable '.[dev]'
 	touch $@
 
-test: $(INSTALLED)
+# The tests start hundreds of processes, each of which would compile the source where Python may not cache it.
+compiled: $(INSTALLED)
+	@$(BIN)/python -m compileall -q shared scheduler worker tools
+
+test: compiled
 	$(BIN)/pytest -n 3 -m "not long" $(ARGS)
 
-test-long: $(INSTALLED)
+test-long: compiled
 	$(BIN)/pytest -n 3 -m long $(ARGS)
 
 test-compat: PYTHON = python3.13
@@ -62,8 +66,8 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: $(INSTALLED)
+chaos: compiled
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: $(INSTALLED)
+bench: compiled
 	$(BIN)/python -m benchmarks $(ARGS)
