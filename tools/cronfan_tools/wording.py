@@ -1,11 +1,11 @@
-"""Small pieces of the sentences that commands print."""
+"""Small pieces of the sentences that commands and the dashboard show."""
 
 import shlex
 from collections.abc import Sequence
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def listed(keys: Sequence[str]) -> str:

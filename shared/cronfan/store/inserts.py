@@ -127,7 +127,7 @@ def _add_elsewhere(sql: Sql, batch: Batch, rows: Sequence[Row]) -> dict[str, int
     if mark is None:
         created = dict(sql.rows(f"{insert} ON CONFLICT DO NOTHING RETURNING `key`, id", common | parameters))
     else:
-        sql.rows(f"{insert} ON DUPLICATE KEY UPDATE id = id", common | parameters)
+        sql.rows(f"{insert} ON DUPLICATE KEY UPDATE run_id = run_id", common | parameters)
         created = _select(sql, batch.job, batch.run_id, [key for key, _ in rows], f" AND token = {mark}")
     if created:
         ids = {f"i{index}": item_id for index, item_id in enumerate(sorted(created.values()))}

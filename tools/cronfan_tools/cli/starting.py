@@ -140,7 +140,7 @@ def enqueue(
         raise UsageError(f"There is no job {job!r}{did_you_mean(job, known)}")
     schema.check(loaded.database)
     stored = loaded.jobs[job].enqueue(value, key=key)
-    # So that commands without the app find the item, even before any service has run.
+    # So that `status` without the app lists the job, even before any service has run.
     loaded.database.transact(lambda tx: jobs.introduce(tx, {job: loaded.definitions()[job]}))
     if as_json:
         print_json({"id": stored.id, "created": stored.created})

@@ -13,7 +13,7 @@ from cronfan.schedules import load_zone
 from cronfan.states import ItemState
 from cronfan_tools.dates import parse_moment
 from cronfan_tools.web.visit import Visit
-from cronfan_tools.web.wording import counted
+from cronfan_tools.wording import counted
 
 log = logging.getLogger("cronfan.web")
 

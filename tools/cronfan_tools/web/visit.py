@@ -25,6 +25,7 @@ from cronfan_tools.web import wording
 from cronfan_tools.web.cache import SlowAnswers
 from cronfan_tools.web.guard import CSRF_COOKIE, Guard
 from cronfan_tools.web.pace import Speedometer
+from cronfan_tools.wording import counted
 
 T = TypeVar("T")
 _NOTICE_COOKIE = "cronfan_notice"
@@ -40,7 +41,7 @@ _templates = Environment(
 )
 _templates.filters.update(
     number=wording.number,
-    counted=wording.counted,
+    counted=counted,
     span=wording.span,
     relative=wording.relative,
     rate=wording.rate,

@@ -21,10 +21,6 @@ def number(count: int) -> str:
     return f"{count:,}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
 def span(seconds: float) -> str:
     """The largest unit, and the next one while it still matters."""
     if seconds < 1:
