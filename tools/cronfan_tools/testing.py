@@ -152,6 +152,7 @@ class Harness:
         return Term(self.database, holder, number)
 
     def _work(self) -> None:
+        self._throttled_until = {name: until for name, until in self._throttled_until.items() if until > self.now}
         passes = (finisher.finish_runs, planner.plan_runs, starter.start_runs, pruner.prune)
         while sum(each(self.term, self._complaints) for each in passes) + self._fan_out() + self._run_items():
             pass
@@ -165,7 +166,6 @@ class Harness:
         return len(due)
 
     def _run_items(self) -> int:
-        self._throttled_until = {name: until for name, until in self._throttled_until.items() if until > self.now}
         return sum(self._run_batch(name, None).used for name in self._jobs_with_work())
 
     def _jobs_with_work(self) -> Collection[str]:
