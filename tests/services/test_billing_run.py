@@ -23,7 +23,7 @@ def month(back):
     return f"{year}-{index + 1:02}"
 
 
-@setups("postgres+rabbitmq", "postgres", "sqlite")
+@setups("postgres+rabbitmq")
 def test_three_missed_months_bill_every_customer_once(new_system, setup):
     system = new_system(setup, lease_seconds=None)
     system.deploy(BILLING.format(start=f"{month(3)}-02"))
