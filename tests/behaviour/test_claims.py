@@ -173,6 +173,21 @@ def test_lost_messages_are_replaced_but_a_slow_backlog_is_not(app, job, stage):
         assert outbox.unprompted(tx, job.name, 10) == set()
 
 
+def test_a_row_that_turns_up_behind_a_stream_of_full_claims_is_reached(app, job, stage):
+    harness = stage(app)
+    job.enqueue(key="handed back")
+    worker = new_worker(harness)
+    claim(worker, job)
+    harness.advance(1, outage=True)
+    job.enqueue_many([None] * 300)
+
+    held = worker.claim(job, 250, None)[1]
+    worker.release_strays({task.item.id for task in held})
+    rest = worker.claim(job, 250, None)[1] + worker.claim(job, 250, None)[1]
+
+    assert len(rest) == 51 and "handed back" in [task.item.key for task in rest]
+
+
 def test_concurrency_counts_the_items_of_every_worker(app, stage):
     job = app.job("limited", concurrency=3)(lambda ctx: None)
     harness = stage(app)

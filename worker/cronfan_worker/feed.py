@@ -59,7 +59,8 @@ class TableFeed(Feed):
         if time.monotonic() >= self._poll_at:
             self._poll_at = time.monotonic() + self._poll_seconds * 0.9
             with self._database.read() as tx:
-                self._due |= self._jobs.intersection(outbox.jobs_with_due_rows(tx, self._lane))
+                found = outbox.jobs_with_due_rows(tx, self._lane, besides=self._due.copy())
+            self._due.update(self._jobs.intersection(found))
         return self._due.copy()
 
     def take(self, job: str, limit: int, claim: Claimer) -> Claim:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -16,9 +17,14 @@ from cronfan.store.database import Database
 from cronfan.store.durations import Histogram
 from cronfan.store.endings import Outcome
 from cronfan.store.workers import Worker
+from cronfan_worker.pace import MAX_BATCH
 from cronfan_worker.tasks import Origin, Task
 
 log = logging.getLogger("cronfan.worker")
+
+# While claims come back full, each starts where the last did. Rows that commit late lie before that, so this often
+# a claim starts from the front.
+_BOOKMARK_SECONDS = 1.0
 
 
 class Ledger:
@@ -27,6 +33,7 @@ class Ledger:
         self._definitions = app.definitions()
         self._name = process_name()
         self._histograms: dict[str, Histogram] = defaultdict(Histogram)
+        self._bookmarks: dict[str, tuple[datetime, float]] = {}
         self._run = lru_cache(maxsize=256)(self._read_run)
 
     def register(self, job_names: Collection[str], threads: int, transport: str) -> None:
@@ -39,13 +46,18 @@ class Ledger:
             workers.register(tx, worker)
 
     def claim(self, job: Job[Any], limit: int, ids: Sequence[int] | None) -> tuple[Claim, list[Task]]:
-        request = claims.Request(job.name, self._worker_id, new_id(), limit, self._alone, ids)
+        since, until = self._bookmarks.pop(job.name, (None, 0.0))
+        if time.monotonic() >= until:
+            since, until = None, time.monotonic() + _BOOKMARK_SECONDS
+        request = claims.Request(job.name, self._worker_id, new_id(), limit, self._alone, ids, since)
         if job.definition.limited:
             with self._database.write() as tx:
                 claim = claims.claim_within_limits(tx, request, job.definition)
         else:
             with self._database.write_once() as tx:
                 claim = claims.claim(tx, request)
+        if claim.reached and claim.used == limit >= MAX_BATCH // 2:
+            self._bookmarks[job.name] = claim.reached, until
         now = time.monotonic()
         origins = {
             run_id: Origin(job, request.token, now, *self._run(run_id))

@@ -38,6 +38,8 @@ class Request:
     alone: bool = False
     ids: Sequence[int] | None = None
     """The items that messages named. Without them, the oldest due outbox rows are taken."""
+    since: datetime | None = None
+    """Pass over the rows due earlier. Until a vacuum, PostgreSQL would else walk past every deleted row."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Claim:
     """How many of the ids, from the front, or how many outbox rows were used up, stale ones included."""
     wait: float | None = None
     """If a limit held the claim back: the seconds after which to ask again."""
+    reached: datetime | None = None
+    """On PostgreSQL: when the first of the outbox rows was due."""
 
 
 # The lock on the worker's row makes a rescue wait for this claim, or this claim see that the rescue took place.
@@ -66,19 +70,21 @@ claimed AS (
         AND (job = :job AND state = 'queued' AND due_at <= {_NOW} AND alone = :alone) IS TRUE
     RETURNING id, run_id, attempts, first_attempt_at, key, payload, trace
 )
-SELECT claimed.*, used FROM (SELECT count(*) AS used FROM taken) AS total LEFT JOIN claimed ON true
+SELECT claimed.*, total.* FROM (SELECT count(*), min(due_at) FROM taken) AS total LEFT JOIN claimed ON true
 """
 _FROM_OUTBOX = f"""
 WITH {_GATE}, taken AS (
     DELETE FROM cronfan_outbox WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM cronfan_outbox
         WHERE job = :job AND lane = :lane AND due_at <= {_NOW} AND (SELECT open FROM gate)
+            AND due_at >= coalesce(CAST(:since AS timestamptz), '-infinity')
         ORDER BY due_at, id LIMIT (SELECT :limit) FOR UPDATE SKIP LOCKED
-    )) RETURNING item_id
+    )) RETURNING item_id, due_at
 ), {_MARK_RUNNING}"""
 _BY_ID = f"""
 WITH {_GATE}, taken AS (
-    SELECT unnest(CAST(:ids AS bigint[])) AS item_id WHERE (SELECT open FROM gate)
+    SELECT unnest(CAST(:ids AS bigint[])) AS item_id, CAST(NULL AS timestamptz) AS due_at
+    WHERE (SELECT open FROM gate)
 ), {_MARK_RUNNING}"""
 
 
@@ -124,7 +130,8 @@ def _claim_on_postgresql(tx: Tx, request: Request) -> Claim:
         rows = tx.rows(_FROM_OUTBOX, parameters)
     else:
         rows = tx.rows(_BY_ID, parameters | {"ids": array_text(request.ids)})
-    return Claim([Claimed._make(row[:-1]) for row in rows if row[0] is not None], rows[0][-1])
+    used, reached = rows[0][-2:]
+    return Claim([Claimed._make(row[:-2]) for row in rows if row[0] is not None], used, reached=reached)
 
 
 def _claim_elsewhere(tx: Tx, request: Request) -> Claim:

@@ -49,8 +49,8 @@ def head(lane: Lane) -> Any:
     return rows.order_by(outbox.c.due_at).limit(1).scalar_subquery()
 
 
-def jobs_with_due_rows(tx: Tx, lane: Lane) -> list[str]:
-    query = select(jobs.c.name).where(head(lane) <= tx.now_sql)
+def jobs_with_due_rows(tx: Tx, lane: Lane, *, besides: Collection[str] = ()) -> list[str]:
+    query = select(jobs.c.name).where(jobs.c.name.not_in(besides), head(lane) <= tx.now_sql)
     return list(tx.execute(query if lane is Lane.DEAD else query.where(~jobs.c.paused)).scalars())
 
 
