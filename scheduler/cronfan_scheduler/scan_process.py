@@ -2,13 +2,12 @@
 
 import json
 import logging
-import signal
 import socket
 
 from cronfan.errors import NotLeader
 from cronfan.loading import load_app
 from cronfan.logs import configure_logging
-from cronfan.processes import adopt, exit_now
+from cronfan.processes import adopt, catch_stop_signals, exit_now
 from cronfan.reconnect import Complaints
 from cronfan.store.database import Database
 from cronfan.store.leader import Term
@@ -17,8 +16,7 @@ from cronfan_scheduler.fan_out import fan_out
 
 def main() -> None:
     # The scheduler ends this process. A signal to the whole group must not look like a crash of the source.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
+    catch_stop_signals(lambda *_: None)
     orders = adopt()
     app = load_app(orders["app"])
     configure_logging(app.settings)

@@ -129,8 +129,7 @@ class Job(Named, Generic[Payload]):
     ) -> list[Enqueued]:
         batch = inserts.Batch(self.name, rows, trace=tracing.current_trace(), run_at=run_at, delay=delay)
         with callers_transaction(self.app.database, session, single_row=len(rows) == 1) as sql:
-            created = inserts.add(sql, batch)
-            ids = created | inserts.find(sql, self.name, [key for key, _ in rows if key not in created])
+            created, ids = inserts.add_or_find(sql, batch)
         return [Enqueued(ids[key], created.pop(key, None) is not None) for key, _ in rows]
 
 

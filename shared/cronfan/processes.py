@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
@@ -62,8 +63,13 @@ def on_stop_signals(action: Callable[[], object]) -> None:
             action()
 
     threading.Thread(target=relay, name="cronfan-signals", daemon=True).start()
+    catch_stop_signals(lambda *_: os.write(writer, b"!"))
+
+
+def catch_stop_signals(handler: Callable[..., object]) -> None:
+    """In this process only. A process that user code forks must die of SIGTERM, and not pass it on to this one."""
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: os.write(writer, b"!"))
+        os.register_at_fork(after_in_child=partial(signal.signal, number, signal.signal(number, handler)))
 
 
 def exit_now(code: int) -> NoReturn:

@@ -8,7 +8,7 @@ MAX_ERROR_CHARS = 2_000
 MAX_TRACEBACK_CHARS = 16_000
 
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}@")
-_QUERY_PASSWORD = re.compile(r"([?&]password=)[^\s&]+")
+_QUERY_PASSWORD = re.compile(r'([?&]password=)[^\s&"\\]+')
 # Control characters, and those that reorder or break a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

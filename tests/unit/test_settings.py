@@ -91,6 +91,12 @@ def test_log_lines_hide_passwords_and_obey_no_escapes():
     assert json.loads(line)["message"] == "at amqp://u:***@mq\n\x1b[2J" and line.isprintable()
 
 
+def test_a_redacted_log_line_is_still_json():
+    record = logging.makeLogRecord({"url": "postgres://db/shop?password=s3cret", "msg": "x", "levelname": "INFO"})
+
+    assert json.loads(JsonFormatter().format(record))["url"] == "postgres://db/shop?password=***"
+
+
 def dead_item(key, payload=None):
     died = {"attempts": 1, "last_error": "é" * 2000, "finished_at": datetime.now(UTC)}
     return SimpleNamespace(id=7, job="bill", period="2026-03", key=key, payload=payload, **died)

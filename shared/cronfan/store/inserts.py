@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -59,7 +59,19 @@ def add(sql: Sql, batch: Batch) -> dict[str, int]:
     return created
 
 
-def find(sql: Sql, job: str, keys: Sequence[str]) -> dict[str, int]:
+def add_or_find(sql: Sql, batch: Batch) -> tuple[dict[str, int], dict[str, int]]:
+    """For enqueued items: the ids, by key, of those that were new, and of all."""
+    created: dict[str, int] = {}
+    found: dict[str, int] = {}
+    # A second round is for an item that was pruned between the two statements.
+    while batch.rows:
+        created |= add(sql, batch)
+        found |= _find(sql, batch.job, [key for key, _ in batch.rows if key not in created])
+        batch = replace(batch, rows=[row for row in batch.rows if row[0] not in created and row[0] not in found])
+    return created, created | found
+
+
+def _find(sql: Sql, job: str, keys: Sequence[str]) -> dict[str, int]:
     """The ids of enqueued items, by key."""
     found: dict[str, int] = {}
     for start in range(0, len(keys), 250):
