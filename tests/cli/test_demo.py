@@ -36,7 +36,8 @@ def start_demo(new_system, shared_server, tmp_path):
     return start
 
 
-@setups("sqlite", also=["postgres+rabbitmq", "mysql"])
+# `make test` runs the whole demo from a wheel, in tests/shipping.
+@setups(also=["sqlite", "postgres+rabbitmq", "mysql"])
 def test_the_demo_bills_everyone_once_and_leaves_nothing(start_demo, setup):
     _, demo, traces = start_demo(setup)
     assert demo.process.wait(230) == 0

@@ -71,7 +71,7 @@ def test_the_demo_runs_from_the_wheel(wheel, environment):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_with_only_the_declared_dependencies(source, wheel, environment):
-    install(environment, wheel if source == "wheel" else f"cronfan @ git+{ROOT.as_uri()}")
+    install(environment, wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
     run_demo(environment)
 
 
