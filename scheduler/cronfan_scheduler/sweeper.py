@@ -27,7 +27,7 @@ class Sweeper:
         """Go through the queue if its depth has disagreed with the database twice; once may be a letter on its way."""
         queues = self._broker.queues
         depth = queues.declare(queues.dead)
-        with self._term.database.read() as tx:
+        with self._term.database.survey() as tx:
             dead = backlog.dead_count(tx)
         was_suspicious, self._suspicious = self._suspicious, depth != dead + (self._foreign or 0)
         if self._foreign is None or (was_suspicious and self._suspicious and time.monotonic() >= self._rest_until):

@@ -6,6 +6,7 @@ from cronfan.definition import Definition
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.sources import key_text
 from cronfan.store import backlog, jobs, runs
+from cronfan.store.counting import Cap
 from cronfan.store.runs import Run
 from cronfan.store.transaction import Tx
 
@@ -19,9 +20,13 @@ def definition_of(app: "App", tx: Tx, name: str) -> Definition:
         return app.definitions()[name]
     stored = {job.name: job for job in jobs.everything(tx)}
     # `enqueue` stores no job, so before any service has run, only its items know the name.
-    if name not in stored and not (name.isascii() and name.isprintable() and backlog.of_unknown_job(tx, name).queued):
+    if name not in stored and not _has_items(tx, name):
         raise UsageError(f"There is no job {name!r}{did_you_mean(name, {*app.jobs, *stored})}")
     return jobs.definition_or_default(tx, name)
+
+
+def _has_items(tx: Tx, name: str) -> bool:
+    return name.isascii() and name.isprintable() and bool(backlog.of_unknown_job(tx, name, Cap(1)).queued)
 
 
 def run_of(tx: Tx, job: str, definition: Definition, period: str) -> Run:

@@ -6,12 +6,14 @@ from typing import Any
 
 from cronfan.app import App
 from cronfan.catalog import definition_of, run_of
+from cronfan.definition import Definition
 from cronfan.schedules import Period
 from cronfan.sources import key_text
 from cronfan.states import Counts, ItemState, RunState
 from cronfan.store import items as item_store
 from cronfan.store import jobs, skips
 from cronfan.store import runs as run_store
+from cronfan.store.counting import Cap
 from cronfan.store.items import Attempt, ErrorGroup, Filter, Position, StoredItem
 from cronfan.store.runs import Phase, Run
 from cronfan.store.skips import Skip
@@ -48,22 +50,26 @@ class RunReport:
     pruned: bool
 
 
-def runs(app: App, job: str, *, limit: int = 20, before: str | None = None) -> list[RunReport]:
+def runs(app: App, job: str, *, limit: int = 20, before: str | None = None, cap: Cap | None = None) -> list[RunReport]:
     """Newest first. `before` is the period at which the previous page ended."""
-    with app.database.read() as tx:
+    with app.database.survey() as tx:
         definition = definition_of(app, tx, job)
         last = run_of(tx, job, definition, before) if before else None
-        return _run_reports(tx, job, run_store.newest(tx, job, limit, before=last), definition.overlap != "allow")
+        return _run_reports(tx, job, run_store.newest(tx, job, limit, before=last), definition, cap)
 
 
-def run(app: App, job: str, period: str) -> RunReport:
-    with app.database.read() as tx:
+def run(app: App, job: str, period: str, *, cap: Cap | None = None) -> RunReport:
+    with app.database.survey() as tx:
         definition = definition_of(app, tx, job)
-        return _run_reports(tx, job, [run_of(tx, job, definition, period)], definition.overlap != "allow")[0]
+        return _run_reports(tx, job, [run_of(tx, job, definition, period)], definition, cap)[0]
 
 
-def _run_reports(tx: Tx, job: str, found: list[Run], queues: bool) -> list[RunReport]:
-    blocker = run_store.blocker(tx, job) if queues and any(each.state is RunState.PENDING for each in found) else None
+def _run_reports(tx: Tx, job: str, found: list[Run], definition: Definition, cap: Cap | None) -> list[RunReport]:
+    waiting = definition.overlap != "allow" and any(each.state is RunState.PENDING for each in found)
+    blocker = run_store.blocker(tx, job) if waiting else None
+
+    def count(run: Run) -> Counts:
+        return run_store.count_items_up_to(tx, job, run.id, cap) if cap else run_store.count_items(tx, job, run.id)
 
     def report(run: Run, period: Period) -> RunReport:
         pending = run.state is RunState.PENDING
@@ -75,7 +81,7 @@ def _run_reports(tx: Tx, job: str, found: list[Run], queues: bool) -> list[RunRe
             started_at=run.started_at,
             finished_at=run.finished_at,
             error=run.error,
-            counts=run.counts or (Counts() if pending else run_store.count_items(tx, job, run.id)),
+            counts=run.counts or (Counts() if pending else count(run)),
             scheduled_at=period.scheduled_at,
             period_start=period.start,
             period_end=period.end,
@@ -116,11 +122,13 @@ def search(app: App, key: str, *, limit: int = 50) -> list[StoredItem]:
         return item_store.load(tx, item_store.ids_with_key(tx, _job_names(app, tx), key_text(key), limit))
 
 
-def dead_groups(app: App, job: str | None = None, *, limit: int = 50, offset: int = 0) -> list[ErrorGroup]:
-    with app.database.read() as tx:
+def dead_groups(
+    app: App, job: str | None = None, *, limit: int = 50, offset: int = 0, cap: Cap | None = None
+) -> list[ErrorGroup]:
+    with app.database.survey() as tx:
         if job is not None:
             definition_of(app, tx, job)
-        return item_store.dead_groups(tx, _job_names(app, tx) if job is None else [job], limit, offset)
+        return item_store.dead_groups(tx, _job_names(app, tx) if job is None else [job], limit, offset, cap)
 
 
 def item_filter(app: App, tx: Tx, selection: Selection) -> Filter:

@@ -115,7 +115,8 @@ class Counts:
     cancelled: int = 0
 
     def __getitem__(self, state: str) -> int:
-        return int(vars(self)[state])
+        count: int = vars(self)[state]
+        return count
 
     @property
     def total(self) -> int:

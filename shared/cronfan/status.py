@@ -14,6 +14,7 @@ from cronfan.schedules import Period
 from cronfan.schedules.timetable import due_at
 from cronfan.store import backlog, durations, jobs, leader, workers
 from cronfan.store.backlog import Backlog
+from cronfan.store.counting import Cap
 from cronfan.store.durations import Histogram
 from cronfan.store.jobs import StoredJob
 from cronfan.store.workers import Worker
@@ -65,16 +66,16 @@ class Status:
     now: datetime
 
 
-def status(app: App) -> Status:
+def status(app: App, cap: Cap | None = None) -> Status:
     """The jobs behind hooks are listed only while they have dead items."""
     coded = app.definitions()
-    with app.database.read() as tx:
+    with app.database.survey() as tx:
         now, lease = tx.now, leader.read(tx)
         living = [worker for worker in workers.everyone(tx) if not worker.silent(now)]
         stored = {job.name: job for job in jobs.everything(tx)}
-        backlogs, histograms = backlog.by_job(tx), durations.read(tx)
+        backlogs, histograms = backlog.by_job(tx, cap), durations.read(tx)
         for name in coded.keys() - stored.keys():
-            backlogs[name] = backlog.of_unknown_job(tx, name)
+            backlogs[name] = backlog.of_unknown_job(tx, name, cap)
     listed, unfinished_since, parents = [], {}, {}
     for name in sorted({*coded, *stored}):
         row, figures = stored.get(name), backlogs.get(name, Backlog())

@@ -1,11 +1,10 @@
-import math
 import re
 from contextlib import ExitStack
 
 import pytest
 from starlette.testclient import TestClient
 
-from cronfan_tools.web import cache, create_app
+from cronfan_tools.web import create_app
 from cronfan_tools.web.server import Server
 from tests.servers import find_program
 
@@ -28,12 +27,6 @@ def visitor_of(app, **options):
 
 def text_of(response):
     return " ".join(re.sub(r"<[^>]*>", " ", response.text).split())
-
-
-@pytest.fixture(autouse=True)
-def _nothing_is_slow(monkeypatch):
-    """On a loaded machine any answer can be slow, and would then be served stale."""
-    monkeypatch.setattr(cache, "SLOW_SECONDS", math.inf)
 
 
 @pytest.fixture

@@ -1,93 +1,122 @@
 import threading
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from cronfan import App
-from cronfan.reports import RunReport
-from cronfan.states import Counts, RunState
+from cronfan import App, Item, Reject, controls
 from cronfan_tools.testing import Harness
 from cronfan_tools.web import cache
-from cronfan_tools.web.pace import Pace, Speedometer
+from cronfan_tools.web.cache import Answer
 from tests.support.waiting import wait_for
 from tests.web.conftest import text_of, visitor_of
 
 
-class Clock:
-    now = 0
+class Source:
+    """An answer whose exact form waits until the test lets it go."""
 
-    def taking(self, seconds, value):
-        def compute():
-            self.now += seconds
-            return value
+    def __init__(self):
+        self.now, self.value, self.large, self.exact_calls = 0, "a", True, 0
+        self.go = threading.Event()
+        self.answers = cache.LargeAnswers(lambda: self.now)
 
-        return compute
+    def get(self):
+        return self.answers.get("key", self._compute)
+
+    def wait_for_exact(self):
+        self.go.set()
+        wait_for(lambda: self.get()[::2] == (self.value, True))
+        self.go.clear()
+
+    def _compute(self, cap):
+        value = self.value
+        if cap:
+            cap.reached = self.large
+            return f"{value}+" if self.large else value
+        self.exact_calls += 1
+        self.go.wait(60)
+        return value
 
 
 @pytest.fixture
-def clock():
-    return Clock()
+def source():
+    source = Source()
+    yield source
+    source.go.set()
 
 
-@pytest.fixture
-def answers(clock, monkeypatch):
-    monkeypatch.setattr(cache, "SLOW_SECONDS", 0.5)
-    return cache.SlowAnswers(lambda: clock.now)
+def test_a_small_answer_is_never_kept(source):
+    source.large = False
+    assert source.get() == Answer("a")
+    source.value = "b"
+    assert source.get() == Answer("b")
 
 
-def test_a_quick_answer_is_never_kept(answers, clock):
-    assert [answers.get("key", clock.taking(0.1, value)) for value in "ab"] == [("a", 0), ("b", 0)]
+def test_a_capped_answer_stands_in_while_one_exact_count_runs(source):
+    assert [source.get() for _ in range(3)] == [Answer("a+", exact=False)] * 3
+    source.now = 100
+    assert source.get() == Answer("a+", exact=False)
+    source.wait_for_exact()
+    assert source.exact_calls <= 2  # the second renews the first, which is 100 s old
 
 
-def test_a_slow_answer_is_served_with_its_age_while_one_renewal_runs(answers, clock):
-    answers.get("key", clock.taking(1, "old"))
-    clock.now, release, calls = 10, threading.Event(), []
-
-    def renew():
-        calls.append(1)
-        release.wait(60)
-        return clock.taking(1, "new")()
-
-    assert [answers.get("key", renew) for _ in range(3)] == [("old", 10)] * 3
-    release.set()
-    wait_for(lambda: answers.get("key", renew)[0] == "new")
-    assert len(calls) == 1
+def test_a_large_answer_is_served_with_its_age_while_one_renewal_runs(source):
+    source.wait_for_exact()
+    source.now, source.value = 10, "b"
+    assert [source.get() for _ in range(3)] == [Answer("a", 10)] * 3
+    source.wait_for_exact()
+    assert source.exact_calls == 2
 
 
-def test_a_very_old_answer_is_not_served(answers, clock):
-    answers.get("key", clock.taking(1, "old"))
-    clock.now = 61
-    assert answers.get("key", clock.taking(1, "new")) == ("new", 0)
+def test_a_very_old_answer_is_not_served(source):
+    source.wait_for_exact()
+    source.now, source.value = 61, "b"
+    assert source.get() == Answer("b+", exact=False)
 
 
-def test_an_answer_begun_before_an_action_is_not_kept(answers, clock):
-    def overtaken():
-        answers.drop()
-        return clock.taking(1, "old")()
+def test_an_answer_that_has_become_small_is_kept_no_longer(source):
+    source.wait_for_exact()
+    source.now, source.value, source.large = 10, "b", False
+    wait_for(lambda: source.get() == Answer("b"))
+    source.value = "c"
+    assert source.get() == Answer("c")
 
-    answers.get("key", overtaken)
-    assert answers.get("key", lambda: "new") == ("new", 0)
+
+def test_an_answer_begun_before_an_action_is_not_kept(source):
+    before = set(threading.enumerate())
+    source.get()
+    wait_for(lambda: source.exact_calls)
+    source.answers.drop()
+    source.go.set()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(60)
+    source.value, source.large = "b", False
+    assert source.get() == Answer("b")
 
 
-def test_a_page_says_that_it_is_stale_and_is_fresh_after_an_action(monkeypatch):
-    monkeypatch.setattr(cache, "SLOW_SECONDS", 0)
+@pytest.mark.parametrize(
+    ("path", "capped", "exact"),
+    [
+        ("/", "Queued 4+ Running 0 Dead 4+", "Queued 7 Running 0 Dead 6"),
+        ("/jobs/mail", "0 of 8+", "0 of 13"),
+        ("/jobs/mail/run?period=big", "Queued 4+ Running 0 Done 0 Dead 4+", "Queued 7 Running 0 Done 0 Dead 6"),
+        ("/dead", "Retry 2+ items", "Retry 6 items"),
+    ],
+)
+def test_a_page_shows_capped_counts_first_and_again_after_an_action(monkeypatch, database_url, path, capped, exact):
+    monkeypatch.setattr(cache, "CAP", 4)
     app = App()
-    job = app.job("mail")(lambda ctx: None)
-    with Harness(app):
+
+    @app.job("mail", rate="1/h")
+    def mail(ctx):
+        raise Reject("bounced")
+
+    mail.items(lambda scan: map(Item, range(13)))
+    with Harness(app, database_url) as harness:
+        controls.run(app, "mail", "big")
+        harness.advance(hours=5, minutes=30)
         visitor = visitor_of(app)
-        assert "slow to count" not in visitor.get("/jobs/mail").text
-        job.enqueue()
-        stale = text_of(visitor.get("/jobs/mail"))
-        assert "Queued 0" in stale and "slow to count" in stale
-        assert "Queued 1" in text_of(visitor.submit("/jobs/mail/pause"))
-
-
-def test_the_rate_is_the_average_at_first_and_then_the_recent_one():
-    start = datetime(2026, 1, 1, tzinfo=UTC)
-    run = RunReport("j", "p", RunState.RUNNING, None, start, None, None, Counts(900, 0, 100), *[start] * 3, False)
-    meter = Speedometer()
-    assert meter.read(run, start + timedelta(seconds=100)) == Pace(1, 900)
-    run = replace(run, counts=Counts(800, 0, 200))
-    assert meter.read(run, start + timedelta(seconds=110)) == Pace(10, 80)
-    assert meter.read(replace(run, state=RunState.FANNING_OUT), start + timedelta(seconds=120)) == Pace(5, None)
+        for _ in range(2):
+            first = text_of(visitor.get(path))
+            assert capped in first and "still being counted" in first
+            counted = wait_for(lambda: "still being" not in (text := text_of(visitor.get(path))) and text)
+            assert exact in counted and "slow to count" in counted
+            visitor.post("/jobs/mail/pause", data={"csrf": visitor.cookies["cronfan_csrf"]}, follow_redirects=False)

@@ -9,6 +9,7 @@ import pytest
 from tests.servers import free_port
 from tests.servers.ports import is_listening
 from tests.support.system import System
+from tests.support.waiting import wait_for
 
 PAGES = {
     "overview": "/",
@@ -40,7 +41,9 @@ UPDATE cronfan_runs SET phase = 'settled', finished_at = now(), counts =
 
 def load(system, shape, size):
     state, run_state = SHAPES[shape]
-    system.deploy('app.job("invoices")(lambda ctx: None)')["invoices"].run("big")
+    jobs = system.deploy('for name in ("invoices", "a", "b", "c", "d"): app.job(name)(lambda ctx: None)')
+    for job in jobs.values():
+        job.run("big")
     system.sql(ITEMS.replace("STATE", state), {"size": size})
     system.sql("UPDATE cronfan_runs SET state = :state, fanned_out = true, started_at = now()", {"state": run_state})
     if run_state != "running":
@@ -60,10 +63,20 @@ def milliseconds(client, path):
     return (time.perf_counter() - began) * 1000
 
 
-def uncached(client, path):
+def first_load(client, path):
     """Any action drops the kept answers, also one that finds nothing to change."""
     client.post("/jobs/invoices/retry?item=0", data={"csrf": client.cookies["cronfan_csrf"]})
-    return milliseconds(client, path)
+    taken = milliseconds(client, path)
+    # The counting that this load set off must not weigh on the next one.
+    wait_for(lambda: "data-counting" not in client.get(path).text + client.get("/").text, 120)
+    return taken
+
+
+def medians(measure, clients, path, times):
+    """In turns, so that both sizes meet the same load on the machine."""
+    pairs = [[measure(client, path) for client in clients] for _ in range(times)]
+    at_few, at_many = map(statistics.median, zip(*pairs, strict=True))
+    return f"{at_few:8.1f}{at_many:8.1f}{at_many / at_few:8.2f}"
 
 
 @pytest.mark.long
@@ -72,12 +85,9 @@ def uncached(client, path):
 def test_pages_stay_paged(shape, new_database, tmp_path_factory):
     small, large = (System(tmp_path_factory.mktemp("system"), new_database("postgres")) for _ in range(2))
     with small, large, load(small, shape, 10_000) as few, load(large, shape, 1_000_000) as many:
-        assert "of 1,000,000 done" in many.get(PAGES["run"]).text
-        print(f"\n{shape}: median ms at 10,000 items, at 1,000,000, their ratio, and uncached at 1,000,000")
+        wait_for(lambda: "of 1,000,000 done" in many.get(PAGES["run"]).text, 120)
+        few.get("/")
+        print(f"\n{shape}: median ms at 10,000 items, at 1,000,000, and their ratio; for a first load, then a reload")
         for name, path in PAGES.items():
-            milliseconds(few, path)
-            first = statistics.median(uncached(many, path) for _ in range(3))
-            # In turns, so that both sizes meet the same load on the machine.
-            pairs = [(milliseconds(few, path), milliseconds(many, path)) for _ in range(5 if name == "metrics" else 15)]
-            at_few, at_many = map(statistics.median, zip(*pairs, strict=True))
-            print(f"{name:10}{at_few:8.1f}{at_many:8.1f}{at_many / at_few:8.2f}{first:8.0f}", flush=True)
+            figures = (medians(measure, (few, many), path, 9) for measure in (first_load, milliseconds))
+            print(f"{name:10}", *figures, flush=True)

@@ -8,9 +8,12 @@ from sqlalchemy import func, select
 
 from cronfan.states import ItemState, Lane, RunState
 from cronfan.store import outbox, tables
+from cronfan.store.counting import Cap, figure, read_count
 from cronfan.store.runs import Phase
 from cronfan.store.tables import items, jobs, runs
 from cronfan.store.transaction import Tx
+
+_COUNTED = (ItemState.QUEUED, ItemState.RUNNING, ItemState.DEAD)
 
 
 @dataclass(frozen=True)
@@ -25,37 +28,36 @@ class Backlog:
     oldest_failed_run_at: datetime | None = None
 
 
-def by_job(tx: Tx) -> dict[str, Backlog]:
+def by_job(tx: Tx, cap: Cap | None = None) -> dict[str, Backlog]:
     """Each figure is a subquery that enters an index at the job, so finished items cost nothing."""
     of_job = runs.c.job == jobs.c.name
     succeeded = select(runs.c.finished_at).where(of_job, runs.c.state == RunState.SUCCEEDED)
-    newest_done = _items(ItemState.DONE, items.c.finished_at).where(items.c.run_id.between(0, 0))
+    newest_done = select(items.c.finished_at).where(*_of_job(ItemState.DONE), items.c.run_id.between(0, 0))
     # coalesce stops PostgreSQL from reading min() off the index by time, past every finished run.
     earliest = func.min(func.coalesce(runs.c.scheduled_at, runs.c.created_at))
-    figures = [
-        _items(ItemState.QUEUED, func.count()),
-        _items(ItemState.RUNNING, func.count()),
-        _items(ItemState.DEAD, func.count()),
-        _items(ItemState.QUEUED, func.min(items.c.due_at)),
+    counts = [figure(func.count(), cap, *_of_job(state)) for state in _COUNTED]
+    oldest_due_at = figure(func.min(items.c.due_at), cap, *_of_job(ItemState.QUEUED))
+    times = [
         succeeded.order_by(runs.c.finished_at.desc()).limit(1),
         newest_done.order_by(items.c.run_id.desc(), items.c.id.desc()).limit(1),
         select(earliest).where(of_job, runs.c.phase == Phase.OPEN),
         select(earliest).where(of_job, runs.c.state == RunState.FAILED),
     ]
-    query = select(jobs.c.name, outbox.head(Lane.WORK), *(figure.scalar_subquery() for figure in figures))
-    return {
-        name: Backlog(queued, running, dead, due_at, outbox_at, run_success or item_success, open_at, failed_at)
-        for name, outbox_at, queued, running, dead, due_at, run_success, item_success, open_at, failed_at in tx.execute(
-            query
-        )
-    }
+    query = select(jobs.c.name, *counts, oldest_due_at, outbox.head(Lane.WORK), *(t.scalar_subquery() for t in times))
+    backlogs = {}
+    for name, *found, due_at, outbox_at, run_success, item_success, open_at, failed_at in tx.execute(query):
+        queued, running, dead = (read_count(count, cap) for count in found)
+        success = run_success or item_success
+        backlogs[name] = Backlog(queued, running, dead, due_at, outbox_at, success, open_at, failed_at)
+    return backlogs
 
 
-def of_unknown_job(tx: Tx, job: str) -> Backlog:
+def of_unknown_job(tx: Tx, job: str, cap: Cap | None = None) -> Backlog:
     """A job that no scheduler or worker has seen can only have queued items."""
-    query = select(func.count(), func.min(items.c.due_at)).where(items.c.job == job, items.c.state == ItemState.QUEUED)
+    where = items.c.job == job, items.c.state == ItemState.QUEUED
+    query = select(*(figure(aggregate, cap, *where) for aggregate in (func.count(), func.min(items.c.due_at))))
     queued, due_at = tx.execute(query).one()
-    return Backlog(queued, oldest_due_at=due_at, oldest_outbox_at=due_at)
+    return Backlog(read_count(queued, cap), oldest_due_at=due_at, oldest_outbox_at=due_at)
 
 
 def next_event(tx: Tx) -> datetime | None:
@@ -80,8 +82,8 @@ def retrying(tx: Tx, created_by: datetime) -> int:
 
 
 def dead_count(tx: Tx) -> int:
-    return sum(tx.execute(select(_items(ItemState.DEAD, func.count()).scalar_subquery()).select_from(jobs)).scalars())
+    return sum(tx.execute(select(figure(func.count(), None, *_of_job(ItemState.DEAD))).select_from(jobs)).scalars())
 
 
-def _items(state: ItemState, figure: Any) -> Any:
-    return select(figure).select_from(items).where(items.c.job == jobs.c.name, items.c.state == state)
+def _of_job(state: ItemState) -> tuple[Any, Any]:
+    return items.c.job == jobs.c.name, items.c.state == state

@@ -59,6 +59,12 @@ class Database:
             yield self.on(connection)
 
     @contextmanager
+    def survey(self) -> Iterator[Tx]:
+        """`read`, for the store functions that count items."""
+        with self.engine(Begin.SURVEY if self.dialect == "postgresql" else None).begin() as connection:
+            yield self.on(connection)
+
+    @contextmanager
     def write(self) -> Iterator[Tx]:
         with self.engine(Begin.WRITE).begin() as connection:
             yield self.on(connection)

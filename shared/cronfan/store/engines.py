@@ -33,6 +33,8 @@ class Begin(Enum):
     """That of `ctx.session`, which lasts as long as the handler likes."""
     SCAN = auto()
     """That of `scan.session`."""
+    SURVEY = auto()
+    """On PostgreSQL, that of a report which counts items."""
 
 
 def open_engine(url: URL, *, owner: int | None, lease: float, create: bool) -> Engine:
@@ -74,7 +76,10 @@ def _postgresql(url: URL, options: dict[str, Any], owner: int | None, idle_secon
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
     named = f"{begin}; SET LOCAL application_name = 'cronfan-{owner}'" if owner else begin
     timed = f"{named}; SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'" if owner else begin
-    statements = {Begin.WRITE: timed, Begin.HANDLER: named, Begin.SCAN: f"{begin} READ ONLY"}
+    # One plan serves every job. While one job has most of the items, it would read the whole table for each of the
+    # others too, and its estimate would set off a second of compiling.
+    by_index = f"{timed}; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+    statements = {Begin.WRITE: timed, Begin.HANDLER: named, Begin.SCAN: f"{begin} READ ONLY", Begin.SURVEY: by_index}
 
     @event.listens_for(engine, "begin")
     def on_begin(connection: Connection) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +10,7 @@ from sqlalchemy import Select, func, select
 
 from cronfan.states import ItemState, Lane
 from cronfan.store import outbox
+from cronfan.store.counting import AtLeast, Cap, in_index_order, item_beyond
 from cronfan.store.outbox import Prompt
 from cronfan.store.tables import attempts, items, runs
 from cronfan.store.transaction import Tx, from_row
@@ -125,11 +126,21 @@ def last_tracebacks(tx: Tx, ids: Collection[int]) -> dict[int, str | None]:
     return {item_id: output or traceback for item_id, output, traceback in rows}
 
 
-def dead_groups(tx: Tx, jobs: Collection[str], limit: int, offset: int = 0) -> list[ErrorGroup]:
-    """Dead items by job and error, the largest group first."""
-    c = items.c
+def dead_groups(tx: Tx, jobs: Collection[str], limit: int, offset: int, cap: Cap | None) -> list[ErrorGroup]:
+    """Dead items by job and error, the largest group first. If they are more than the cap, only some are grouped."""
+    where = items.c.job.in_(jobs), items.c.state == ItemState.DEAD
+    columns = items.c.id, items.c.job, items.c.last_error, items.c.finished_at
+    if cap is None or tx.execute(select(item_beyond(cap, *where))).scalar() is None:
+        return _groups(tx, select(*columns).where(*where), limit, offset)
+    groups = _groups(tx, in_index_order(*columns).where(*where).limit(cap.most // 2), limit, offset)
+    cap.reached = True
+    return [replace(group, count=AtLeast(group.count)) for group in groups]
+
+
+def _groups(tx: Tx, dead: Any, limit: int, offset: int) -> list[ErrorGroup]:
+    c = dead.subquery().c
     query = select(c.job, func.min(c.last_error), func.count(), func.max(c.finished_at), func.max(c.id))
-    query = query.where(c.job.in_(jobs), c.state == ItemState.DEAD).group_by(c.job, _error_identity(tx, c.last_error))
+    query = query.group_by(c.job, _error_identity(tx, c.last_error))
     query = query.order_by(func.count().desc(), func.max(c.id).desc()).limit(limit).offset(offset)
     return [ErrorGroup(*row) for row in tx.execute(query)]
 

@@ -13,6 +13,7 @@ from cronfan import tracing
 from cronfan.schedules import Period, Timetable, load_zone
 from cronfan.schedules.timetable import due_at
 from cronfan.states import Counts, ItemState, RunState
+from cronfan.store.counting import Cap, figure, read_count
 from cronfan.store.tables import items, jobs, runs
 from cronfan.store.transaction import Tx, from_row
 
@@ -184,6 +185,13 @@ def count_items(tx: Tx, job: str, run_id: int) -> Counts:
     c = items.c
     query = select(c.state, func.count()).where(c.job == job, c.state.in_(list(ItemState)), c.run_id == run_id)
     return Counts(**dict(tx.execute(query.group_by(c.state)).all()))
+
+
+def count_items_up_to(tx: Tx, job: str, run_id: int, cap: Cap) -> Counts:
+    c = items.c
+    counts = (figure(func.count(), cap, c.job == job, c.state == state, c.run_id == run_id) for state in ItemState)
+    found = zip(ItemState, tx.execute(select(*counts)).one(), strict=True)
+    return Counts(**{state: read_count(count, cap) for state, count in found})
 
 
 def _one(tx: Tx, query: Select[Any]) -> Run | None:

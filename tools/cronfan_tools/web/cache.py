@@ -1,6 +1,7 @@
-"""Keeps the answers that were slow to compute, and renews them in the background.
+"""Answers about many unfinished or dead items, which no page waits for.
 
-Reports are exact, so counting a million unfinished items takes time. Quick answers are never kept.
+An answer is first computed with a cap on its counts. If none reaches it, the answer is exact, and is not kept.
+Otherwise it stands in while the exact one is computed in the background, which is then kept and renewed.
 """
 
 import contextlib
@@ -8,19 +9,30 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from cronfan.store.counting import Cap
 
 T = TypeVar("T")
+Compute = Callable[[Cap | None], T]
 
-SLOW_SECONDS = 0.025
+# Counting this many takes a few milliseconds, which is less than the rest of a page does.
+CAP = 20_000
 _MOST_ANSWERS = 256
+
+
+class Answer(NamedTuple, Generic[T]):
+    value: T
+    age: float = 0
+    exact: bool = True
 
 
 @dataclass
 class _Kept:
     value: Any
     at: float
-    cost: float
+    exact: bool
+    cost: float = 0
     renewing: bool = False
 
     @property
@@ -30,51 +42,56 @@ class _Kept:
 
     @property
     def usable_for(self) -> float:
-        """Someone who comes back after a while would rather wait than see the past."""
+        """Someone who comes back after a while would rather see a capped count than the past."""
         return max(60, 20 * self.cost)
 
 
-class SlowAnswers:
+class LargeAnswers:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._kept: dict[Hashable, _Kept] = {}
         self._generation = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, compute: Callable[[], T]) -> tuple[T, float]:
-        """The answer and its age in seconds, which is 0 if it was computed for this call."""
+    def get(self, key: Hashable, compute: Compute[T]) -> Answer[T]:
         with self._lock:
-            kept, generation = self._kept.get(key), self._generation
-            if kept and (age := self._clock() - kept.at) < kept.usable_for:
-                if age > kept.fresh_for and not kept.renewing:
-                    kept.renewing = True
-                    threading.Thread(target=self._renew, args=(key, compute, generation), daemon=True).start()
-                return kept.value, age
-        return self._compute(key, compute, generation), 0
+            kept, generation, now = self._kept.get(key), self._generation, self._clock()
+            if kept and (age := now - kept.at) < kept.usable_for:
+                if age > kept.fresh_for:
+                    self._start_renewal(key, kept, compute)
+                return Answer(kept.value, age, kept.exact)
+        value = compute(cap := Cap(CAP))
+        with self._lock:
+            # An answer that was begun before an action must not come back after it.
+            if cap.reached and generation == self._generation and self._kept.get(key) is kept:
+                self._keep(key, first := _Kept(value, now, exact=False, renewing=bool(kept and kept.renewing)))
+                self._start_renewal(key, first, compute)
+        return Answer(value, exact=not cap.reached)
 
     def drop(self) -> None:
         with self._lock:
             self._kept.clear()
             self._generation += 1
 
-    def _renew(self, key: Hashable, compute: Callable[[], object], generation: int) -> None:
-        # A failure drops the answer, so the next page computes it, meets the error and shows it.
-        with contextlib.suppress(Exception):
-            self._compute(key, compute, generation)
+    def _start_renewal(self, key: Hashable, kept: _Kept, compute: Compute[object]) -> None:
+        if not kept.renewing:
+            kept.renewing = True
+            threading.Thread(target=self._renew, args=(key, compute, self._generation), daemon=True).start()
 
-    def _compute(self, key: Hashable, compute: Callable[[], T], generation: int) -> T:
-        began, keep = self._clock(), None
-        try:
-            value = compute()
-            if (cost := self._clock() - began) >= SLOW_SECONDS:
-                keep = _Kept(value, began, cost)
-            return value
-        finally:
-            with self._lock:
-                # An answer that was begun before an action must not come back after it.
-                if generation == self._generation:
-                    self._kept.pop(key, None)
-                    if keep:
-                        self._kept[key] = keep
-                    if len(self._kept) > _MOST_ANSWERS:
-                        del self._kept[next(iter(self._kept))]
+    def _renew(self, key: Hashable, compute: Compute[object], generation: int) -> None:
+        """Forgets an answer that has become small, or that fails: the next page then meets the error and shows it."""
+        began, fresh = self._clock(), None
+        with contextlib.suppress(Exception):
+            compute(cap := Cap(CAP))
+            if cap.reached:
+                fresh = _Kept(compute(None), began, exact=True, cost=self._clock() - began)
+        with self._lock:
+            if generation == self._generation:
+                self._keep(key, fresh)
+
+    def _keep(self, key: Hashable, kept: _Kept | None) -> None:
+        self._kept.pop(key, None)
+        if kept:
+            self._kept[key] = kept
+        if len(self._kept) > _MOST_ANSWERS:
+            del self._kept[next(iter(self._kept))]

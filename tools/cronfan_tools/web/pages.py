@@ -13,6 +13,7 @@ from cronfan.hooks import is_hook
 from cronfan.reports import RunReport, Selection
 from cronfan.states import ItemState
 from cronfan.status import JobStatus
+from cronfan.store.counting import Cap
 from cronfan.store.items import Attempt, StoredItem
 from cronfan_tools.web import strip
 from cronfan_tools.web.pace import Pace
@@ -63,8 +64,10 @@ def run(visit: Visit) -> Response:
         raise HTTPException(400, "Name the run's period.")
     now, asked = visit.now, monotonic()
 
-    def measure() -> tuple[RunReport, Pace]:
-        report = reports.run(visit.app, found.name, period)
+    def measure(cap: Cap | None) -> tuple[RunReport, Pace]:
+        report = reports.run(visit.app, found.name, period, cap=cap)
+        if cap and cap.reached:
+            return report, Pace()
         return report, visit.site.speedometer.read(report, now + timedelta(seconds=monotonic() - asked))
 
     try:
@@ -86,13 +89,9 @@ def items(visit: Visit) -> Response:
     # An error can be too long for an address, so a group is named by one of its items.
     error = None if like is None else _item(visit, like)[0].last_error or ""
     selection = Selection(visit.job_name, visit.query("period"), visit.query("key"), exact_error=error)
-
-    def find() -> list[StoredItem]:
-        position = (int(place[1]), int(place[2])) if place else None
-        wanted = ItemState(state) if state else None
-        return reports.items(visit.app, selection, state=wanted, limit=PAGE + 1, before=position)
-
-    found = find() if error is None else visit.read(("items", selection, state, before), find)
+    position = (int(place[1]), int(place[2])) if place else None
+    wanted = ItemState(state) if state else None
+    found = reports.items(visit.app, selection, state=wanted, limit=PAGE + 1, before=position)
     older = "{}-{}".format(*found[PAGE - 1].position) if len(found) > PAGE else None
     return visit.page("items", items=found[:PAGE], older=older, selection=selection, state=state, like=like)
 
@@ -115,7 +114,7 @@ def search(visit: Visit) -> Response:
 def dead(visit: Visit) -> Response:
     name, first = visit.query("job"), _offset(visit)
     groups = visit.read(
-        ("dead", name, first), lambda: reports.dead_groups(visit.app, name, limit=PAGE + 1, offset=first)
+        ("dead", name, first), lambda cap: reports.dead_groups(visit.app, name, limit=PAGE + 1, offset=first, cap=cap)
     )
     return visit.page("dead", groups=groups[:PAGE], name=name, page=first // PAGE + 1, more=len(groups) > PAGE)
 
@@ -134,7 +133,8 @@ def _runs(visit: Visit, job: JobStatus, before: str | None = None) -> list[RunRe
     if job.error:
         return []
     return visit.read(
-        ("runs", job.name, before), lambda: reports.runs(visit.app, job.name, limit=strip.CELLS + 1, before=before)
+        ("runs", job.name, before),
+        lambda cap: reports.runs(visit.app, job.name, limit=strip.CELLS + 1, before=before, cap=cap),
     )
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache, cached_property
@@ -20,9 +20,10 @@ from cronfan import App, status
 from cronfan.errors import ConfigError, did_you_mean
 from cronfan.schedules import load_zone
 from cronfan.status import JobStatus, Status
+from cronfan.store.counting import AtLeast
 from cronfan.text import utc_text
 from cronfan_tools.web import wording
-from cronfan_tools.web.cache import SlowAnswers
+from cronfan_tools.web.cache import Answer, Compute, LargeAnswers
 from cronfan_tools.web.guard import CSRF_COOKIE, Guard
 from cronfan_tools.web.pace import Speedometer
 from cronfan_tools.wording import counted
@@ -49,6 +50,7 @@ _templates.filters.update(
     pretty=wording.pretty,
     utc=utc_text,
 )
+_templates.tests["capped"] = lambda count: isinstance(count, AtLeast)
 
 
 @cache
@@ -62,7 +64,7 @@ def asset(name: str) -> tuple[bytes, str]:
 class Site:
     app: App
     guard: Guard
-    answers: SlowAnswers = field(default_factory=SlowAnswers)
+    answers: LargeAnswers = field(default_factory=LargeAnswers)
     speedometer: Speedometer = field(default_factory=Speedometer)
 
 
@@ -72,7 +74,7 @@ class Visit:
         self.root = quote(request.scope.get("root_path", "").rstrip("/"))
         self.form: Mapping[str, str] = {}
         self.admitted = False
-        self._answers: dict[Hashable, tuple[object, float]] = {}
+        self._answers: dict[Hashable, Answer[Any]] = {}
         known = request.cookies.get(CSRF_COOKIE, "")
         self.csrf = known if re.fullmatch(r"[0-9a-f]{32}", known) else secrets.token_hex(16)
 
@@ -89,25 +91,30 @@ class Visit:
             raise HTTPException(400, f"{name} must be a whole number of at most 18 digits.")
         return None if text is None else int(text)
 
-    def read(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def read(self, key: Hashable, compute: Compute[T]) -> T:
         """For answers whose cost grows with the number of unfinished or dead items."""
         if key not in self._answers:
             self._answers[key] = self.site.answers.get(key, compute)
-        return cast(T, self._answers[key][0])
+        return cast(T, self._answers[key].value)
 
     @property
     def age(self) -> float:
         """Of the oldest answer on the page."""
-        return max((age for _, age in self._answers.values()), default=0)
+        return max((answer.age for answer in self._answers.values()), default=0)
+
+    @property
+    def counting(self) -> bool:
+        """Whether the page has a count that stopped early."""
+        return not all(answer.exact for answer in self._answers.values())
 
     @cached_property
     def status(self) -> Status:
-        return self.read("status", lambda: status.status(self.app))
+        return self.read("status", lambda cap: status.status(self.app, cap))
 
     @cached_property
     def now(self) -> datetime:
         """By the database's clock."""
-        return self.status.now + timedelta(seconds=self._answers["status"][1])
+        return self.status.now + timedelta(seconds=self._answers["status"].age)
 
     @cached_property
     def jobs(self) -> dict[str, JobStatus]:

@@ -2,6 +2,7 @@
 "use strict";
 
 const EVERY_MS = 2000;
+const WHILE_COUNTING_MS = 500;
 const main = document.querySelector("main");
 const toggle = document.getElementById("live");
 const offline = document.getElementById("offline");
@@ -46,7 +47,11 @@ async function refresh() {
       offline.hidden = false;
     }
   }
-  setTimeout(refresh, EVERY_MS);
+  refreshLater();
+}
+
+function refreshLater() {
+  setTimeout(refresh, main.querySelector("[data-counting]") ? WHILE_COUNTING_MS : EVERY_MS);
 }
 
 if (main.hasAttribute("data-live")) {
@@ -55,7 +60,7 @@ if (main.hasAttribute("data-live")) {
     paused = !paused;
     toggle.textContent = paused ? "Resume live updates" : "Pause live updates";
   });
-  setTimeout(refresh, EVERY_MS);
+  refreshLater();
 }
 
 document.addEventListener("keydown", (event) => {

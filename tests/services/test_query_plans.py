@@ -1,0 +1,44 @@
+"""How many rows PostgreSQL reads for a report, while one job has nearly all of the items."""
+
+import pytest
+from sqlalchemy import event
+
+from cronfan import reports
+from cronfan.status import status
+from cronfan.store.counting import Cap
+
+ITEMS, JOBS = 20_000, 20
+FILL = """
+INSERT INTO cronfan_items (run_id, job, key, state, payload, last_error, created_at, due_at, finished_at)
+SELECT 1, 'job0', n::text, :state, '{}', 'Error', now(), now(), now() FROM generate_series(1, :size) n
+"""
+
+
+def rows_read(plan):
+    own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
+    return own * (plan.get("Relation Name") == "cronfan_items") + sum(map(rows_read, plan.get("Plans", ())))
+
+
+@pytest.mark.parametrize("state", ["queued", "dead"])
+def test_reports_read_a_backlog_once_for_each_figure_and_stop_at_a_cap(new_system, state):
+    system = new_system("postgres")
+    for job in system.deploy(f'for n in range({JOBS}): app.job(f"job{{n}}")(lambda ctx: None)').values():
+        job.run("big")
+    system.sql(FILL, {"state": state, "size": ITEMS})
+    system.sql("UPDATE cronfan_runs SET state = 'running'")
+    system.sql("ANALYZE cronfan_items")
+    plans = []
+
+    @event.listens_for(system.app.database.engine(), "after_cursor_execute")
+    def explain(_connection, cursor, statement, parameters, *_):
+        plans.append(cursor.connection.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", parameters).fetchone()[0])
+
+    def cost(report, *arguments, cap=None):
+        plans.clear()
+        report(system.app, *arguments, cap=cap)
+        assert not any("JIT" in plan for (plan,) in plans)
+        return sum(rows_read(plan["Plan"]) for (plan,) in plans)
+
+    assert ITEMS <= cost(status) <= 2 * ITEMS
+    for report, *arguments in [(status,), (reports.runs, "job0"), (reports.run, "job0", "big"), (reports.dead_groups,)]:
+        assert cost(report, *arguments, cap=Cap(100)) < 300
