@@ -227,6 +227,24 @@ def test_a_handler_cannot_commit_its_session_early(app, stage):
     assert "with_session" in harness.items(blocking)[0].last_error
 
 
+def test_a_handler_that_closes_its_session_keeps_its_writes(app, stage):
+    @app.job("tidy", retry=Retry(attempts=1))
+    def tidy(ctx):
+        with ctx.session as session:
+            write(session, f"{ctx.key} 1")
+        write(ctx.session, f"{ctx.key} 2")
+        ctx.session.close()
+        if ctx.key == "fails":
+            raise RuntimeError
+
+    harness = with_effects(stage(app))
+    tidy.enqueue_many([Item("fails"), Item("works")])
+    harness.drain()
+
+    assert effects(harness) == ["works 1", "works 2"]
+    assert harness.engine.pool.checkedout() == 0
+
+
 def test_enqueue_beside_an_open_session_never_deadlocks(app, stage):
     @app.job("outer", retry=Retry(attempts=1))
     def outer(ctx):

@@ -1,4 +1,4 @@
-"""The sessions that handlers and sources get, which only cronfan may commit."""
+"""The sessions that handlers and sources get, which only cronfan commits and closes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +18,9 @@ def open_session(database: Database, factory: Callable[..., Session], mode: Begi
     session = factory(binds={}) if isinstance(factory, sessionmaker) else factory()
     session.bind = database.engine(mode)
     session.info[_GUARDED] = mode is Begin.HANDLER
+    if mode is Begin.HANDLER:
+        # Leaving `with ctx.session:` would drop the writes without a word, and the item would still be done.
+        vars(session)["close"] = lambda: None
     return session
 
 
@@ -28,6 +31,7 @@ def commit(session: Session) -> None:
 
 def close(session: Session) -> None:
     session.info[_GUARDED] = False
+    vars(session).pop("close", None)
     session.close()
 
 
