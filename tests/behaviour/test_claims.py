@@ -5,9 +5,10 @@ from contextlib import suppress
 import pytest
 from sqlalchemy.exc import DBAPIError
 
-from cronfan import Item, Retry, controls
+from cronfan import Item, Retry, controls, repairs
 from cronfan.errors import NotLeader
 from cronfan.processes import new_id
+from cronfan.reports import Selection
 from cronfan.states import Ending
 from cronfan.store import endings, leader, outbox, workers
 from cronfan.store.database import Database
@@ -171,6 +172,20 @@ def test_lost_messages_are_replaced_but_a_slow_backlog_is_not(app, job, stage):
     assert reconcile_without_broker(harness.term) == 3
     with harness.database.read() as tx:
         assert outbox.unprompted(tx, job.name, 10) == set()
+
+
+def test_a_lost_item_is_not_hidden_by_a_row_from_before_its_cancellation(app, job, stage):
+    harness = stage(app)
+    item_id = job.enqueue(delay=86400).id
+    repairs.cancel(app, Selection(job.name))
+    repairs.retry(app, Selection(job.name), state="cancelled")
+    harness.sql("DELETE FROM cronfan_outbox WHERE id > 1")
+    controls.pause(app, job.name)
+    assert reconcile_without_broker(harness.term) == 0
+    controls.resume(app, job.name)
+
+    assert reconcile_without_broker(harness.term) == 1
+    assert [task.item.id for task in claim(new_worker(harness), job)] == [item_id]
 
 
 def test_a_row_that_turns_up_behind_a_stream_of_full_claims_is_reached(app, job, stage):

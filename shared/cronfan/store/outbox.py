@@ -91,19 +91,23 @@ def discard_lane(tx: Tx, job: str, lane: Lane) -> None:
 
 
 def jobs_with_queued_items(tx: Tx) -> list[str]:
+    """But for the paused ones, whose items need no prompt until they are resumed."""
     queued = select(items.c.id).where(items.c.job == jobs.c.name, items.c.state == ItemState.QUEUED)
     last = queued.order_by(items.c.run_id.desc(), items.c.id.desc()).limit(1).scalar_subquery()
-    return list(tx.execute(select(jobs.c.name).where(last.is_not(None))).scalars())
+    return list(tx.execute(select(jobs.c.name).where(~jobs.c.paused, last.is_not(None))).scalars())
 
 
 def unprompted(tx: Tx, job: str, limit: int) -> set[int]:
-    """The job's queued items that have no outbox row: their messages are in the broker, or lost."""
+    """The job's due items that have no outbox row: their messages are in the broker, or lost."""
+    # Only what is due is ever published. Leaving out the rest spares the grouping a backlog for next month.
     # Grouping a union takes n log n on every database, whatever it believes about the tables. A join may not.
     both = union_all(
         select(items.c.id, literal_column("0").label("prompted")).where(
-            items.c.job == job, items.c.state == ItemState.QUEUED
+            items.c.job == job, items.c.state == ItemState.QUEUED, items.c.due_at <= tx.now_sql
         ),
-        select(outbox.c.item_id, literal_column("1")).where(outbox.c.job == job, outbox.c.lane != Lane.DEAD),
+        select(outbox.c.item_id, literal_column("1")).where(
+            outbox.c.job == job, outbox.c.lane.in_([Lane.WORK, Lane.ALONE]), outbox.c.due_at <= tx.now_sql
+        ),
     ).subquery()
     query = select(both.c.id).group_by(both.c.id).having(func.max(both.c.prompted) == 0)
     return set(tx.execute(query.order_by(both.c.id).limit(limit)).scalars())
