@@ -105,14 +105,15 @@ class RabbitMQ(Server):
 
     def _evaluate(self, expression):
         """Like `rabbitmqctl eval`, without the second that it takes to boot."""
-        result = subprocess.run(
-            [self._installation.erlang / "erl_call", "-address", f"{HOST}:{self._distribution_port}", "-r", "-e"],
-            input=f"{expression}.\n",
-            env=self._environment(),
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE_SECONDS,
-        )
+        command = [self._installation.erlang / "erl_call", "-address", f"{HOST}:{self._distribution_port}", "-r", "-e"]
+        options = {"env": self._environment(), "capture_output": True, "text": True, "timeout": PATIENCE_SECONDS}
+
+        def call():
+            # On a loaded machine the node can miss the deadline of the handshake, before anything was evaluated.
+            done = subprocess.run(command, input=f"{expression}.\n", **options)
+            return None if "failed to connect" in done.stderr else done
+
+        result = self._wait_for(call, "take a call")
         if not result.stdout.startswith("{ok,"):
             raise RuntimeError(f"RabbitMQ could not evaluate {expression}:\n{result.stdout}{result.stderr}")
         return result.stdout

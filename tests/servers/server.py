@@ -146,10 +146,11 @@ class Server(Service):
 
     def _wait_for(self, condition, goal):
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while not condition():
+        while not (value := condition()):
             if not self.running or time.monotonic() > deadline:
                 raise self._failure(goal)
             time.sleep(0.03)
+        return value
 
     def _failure(self, goal):
         log = self.log_file.read_text(errors="replace")[-4000:]
