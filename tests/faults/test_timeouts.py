@@ -6,7 +6,7 @@ from tests.faults.ledger import attempts_used, starts, written_keys
 from tests.support.setups import setups
 
 NEIGHBOURS = """
-import ctypes, fcntl
+import ctypes, fcntl, subprocess
 
 @app.job("neighbour", retry=Retry(attempts=1))
 def neighbour(ctx):
@@ -22,7 +22,7 @@ def sole(ctx):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             note("overlap")
-        yield
+        yield file
 
 @app.job("stuck", timeout=1, retry=Retry(attempts=2, delay=0.01))
 """
@@ -30,12 +30,16 @@ HANDLERS = {
     "blocked": "def stuck(ctx):\n    with sole(ctx):\n        write(ctx)\n        threading.Event().wait()",
     "holding the GIL": "def stuck(ctx):\n    with sole(ctx):\n        ctypes.PyDLL(None).sleep(1000)",
     "awaiting": "async def stuck(ctx):\n    with sole(ctx):\n        await asyncio.Event().wait()",
+    "waiting for a program": (
+        "def stuck(ctx):\n    with sole(ctx) as lock:\n"
+        "        subprocess.run('sleep 1000; true', shell=True, pass_fds=[lock.fileno()])"
+    ),
     "blocking the loop": "async def stuck(ctx):\n    with sole(ctx):\n        time.sleep(1000)",
 }
 
 
 @setups("sqlite", also=["postgres+rabbitmq", "mysql"])
-@pytest.mark.parametrize("kind", [*list(HANDLERS)[:3], pytest.param("blocking the loop", marks=pytest.mark.long)])
+@pytest.mark.parametrize("kind", [*list(HANDLERS)[:4], pytest.param("blocking the loop", marks=pytest.mark.long)])
 def test_a_timeout_stops_the_handler_before_its_retry_and_costs_neighbours_nothing(deploy, setup, kind):
     system, jobs = deploy(setup, NEIGHBOURS + HANDLERS[kind])
     if "+" in setup:

@@ -221,6 +221,22 @@ def test_the_supervisor_replaces_a_dead_process(deploy):
     assert {note["pid"] for note in starts(system, "work")} == {each.pid for each in worker.children()}
 
 
+@pytest.mark.long
+def test_the_supervisor_replaces_a_process_that_was_given_up_and_stays_stuck(deploy):
+    system, jobs = deploy("postgres", PLAIN_WORK, lease_seconds=4)
+    system.start("scheduler")
+    worker = system.start("worker")
+    system.wait_for_workers(1)
+    (child,) = worker.children()
+
+    child.suspend()
+    enqueue(jobs["work"], range(5))
+
+    system.wait_for_count("work", "done", 5, 120)
+    assert not is_alive(child) and "still stuck" in worker.log
+    assert started_keys(system, "work") == once_each(range(5))
+
+
 HOLDS_THE_GIL = """
 import ctypes
 

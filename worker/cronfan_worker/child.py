@@ -1,7 +1,11 @@
 """The supervisor's view of one worker process: when it must be killed, and what its death means for its items."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import psutil
 
 from cronfan.processes import describe_exit, new_id, spawn
 from cronfan.states import Ending
@@ -36,6 +40,8 @@ class Child:
     def kill(self, reason: Ending) -> None:
         if self._killed_for is None:
             self._killed_for, self._killed_at = reason, time.monotonic()
+            if self.process.poll() is None:
+                _kill_subprocesses(self.process.pid)
             self.process.kill()
 
     def enforce(self, *, leases_expire: bool) -> Ending | None:
@@ -72,3 +78,19 @@ class Child:
             return Outcome(item_id, token, Ending.DISPLACED)
 
         return judge
+
+
+def _kill_subprocesses(pid: int) -> None:
+    """A program that a handler waits for would else go on beside the retry.
+
+    Other process groups are left alone: a command's has its watchdog, and any other was set apart on purpose.
+    """
+    family = []
+    with suppress(psutil.Error):
+        # So that it starts no more of them, and its handlers do not see them die.
+        (worker := psutil.Process(pid)).suspend()
+        family = worker.children(recursive=True)
+    for process in family:
+        with suppress(psutil.Error, ProcessLookupError):
+            if os.getpgid(process.pid) == os.getpgrp():
+                process.kill()
