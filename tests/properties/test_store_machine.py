@@ -163,7 +163,7 @@ class Store(RuleBasedStateMachine):
     @rule()
     def reconcile(self):
         reconcile_without_broker(self.term)
-        for item in self.model.values():
+        for item in () if self.paused else self.model.values():
             item.published = False
 
     @rule(pick=PICK)
@@ -229,12 +229,13 @@ class Store(RuleBasedStateMachine):
     @invariant()
     def the_store_agrees_and_no_item_is_forgotten(self):
         with self.database.read() as tx:
-            stored, unprompted = items.load(tx, list(self.model)), outbox.unprompted(tx, JOB, 100)
+            stored = items.load(tx, list(self.model))
+            prompted = {item_id for (item_id,) in tx.rows("SELECT item_id FROM cronfan_outbox WHERE lane <> 'dead'")}
         assert [(item.state, item.attempts) for item in stored] == [
             (item.state, item.attempts) for item in self.model.values()
         ]
         assert all(item.due_at == self.model[item.id].due_at for item in stored if item.state == "queued")
-        assert all(self.model[item_id].published for item_id in unprompted)
+        assert all(item.id in prompted or self.model[item.id].published for item in stored if item.state == "queued")
 
 
 def long(*values):
