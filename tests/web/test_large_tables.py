@@ -1,4 +1,4 @@
-"""Pages over 10,000 and 1,000,000 items on PostgreSQL. It prints their times: run it with `-m long -s`."""
+"""Pages over 10,000 and 1,000,000 items on PostgreSQL. It prints their times: run it with `-m long`."""
 
 import statistics
 import time
@@ -82,12 +82,14 @@ def medians(measure, clients, path, times):
 @pytest.mark.long
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("shape", SHAPES)
-def test_pages_stay_paged(shape, new_database, tmp_path_factory):
+def test_pages_stay_paged(shape, new_database, tmp_path_factory, capsys):
     small, large = (System(tmp_path_factory.mktemp("system"), new_database("postgres")) for _ in range(2))
     with small, large, load(small, shape, 10_000) as few, load(large, shape, 1_000_000) as many:
         wait_for(lambda: "of 1,000,000 done" in many.get(PAGES["run"]).text, 120)
         few.get("/")
-        print(f"\n{shape}: median ms at 10,000 items, at 1,000,000, and their ratio; for a first load, then a reload")
+        lines = [f"{shape}: median ms at 10,000 items, at 1,000,000, and their ratio; for a first load, then a reload"]
         for name, path in PAGES.items():
             figures = (medians(measure, (few, many), path, 9) for measure in (first_load, milliseconds))
-            print(f"{name:10}", *figures, flush=True)
+            lines.append(f"{name:10}{''.join(figures)}")
+    with capsys.disabled():
+        print("", *lines, sep="\n")
