@@ -15,11 +15,12 @@ class Source:
 
     def __init__(self):
         self.now, self.value, self.large, self.exact_calls = 0, "a", True, 0
-        self.go = threading.Event()
+        self.go, self.served = threading.Event(), threading.Event()
+        self.served.set()
         self.answers = cache.LargeAnswers(lambda: self.now)
 
     def get(self):
-        return self.answers.get("key", self._compute)
+        return self.answers.get("key", self._compute, self.served)
 
     def wait_for_exact(self):
         self.go.set()
@@ -56,6 +57,15 @@ def test_a_capped_answer_stands_in_while_one_exact_count_runs(source):
     assert source.get() == Answer("a+", exact=False)
     source.wait_for_exact()
     assert source.exact_calls <= 2  # the second renews the first, which is 100 s old
+
+
+def test_the_exact_count_begins_once_the_page_is_served(source):
+    source.served.clear()
+    source.get()
+    source.now, source.value = 1, "b"
+    source.served.set()
+    source.wait_for_exact()
+    assert source.get() == Answer("b", age=0)
 
 
 def test_a_large_answer_is_served_with_its_age_while_one_renewal_runs(source):

@@ -16,8 +16,9 @@ PAGES = {
     "job": "/jobs/invoices",
     "run": "/jobs/invoices/run?period=big",
     "items": "/jobs/invoices/items",
-    "item": "/items/4711",
-    "search": "/search?key=4711",
+    # This item is in the same state at both sizes.
+    "item": "/items/1711",
+    "search": "/search?key=1711",
     "dead": "/dead",
     "metrics": "/metrics",
 }

@@ -53,19 +53,20 @@ class LargeAnswers:
         self._generation = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, compute: Compute[T]) -> Answer[T]:
+    def get(self, key: Hashable, compute: Compute[T], served: threading.Event) -> Answer[T]:
+        """An exact count waits for `served`, so that it does not slow the page that asks for it."""
         with self._lock:
             kept, generation, now = self._kept.get(key), self._generation, self._clock()
             if kept and (age := now - kept.at) < kept.usable_for:
                 if age > kept.fresh_for:
-                    self._start_renewal(key, kept, compute)
+                    self._start_renewal(key, kept, compute, served)
                 return Answer(kept.value, age, kept.exact)
         value = compute(cap := Cap(CAP))
         with self._lock:
             # An answer that was begun before an action must not come back after it.
             if cap.reached and generation == self._generation and self._kept.get(key) is kept:
                 self._keep(key, first := _Kept(value, now, exact=False, renewing=bool(kept and kept.renewing)))
-                self._start_renewal(key, first, compute)
+                self._start_renewal(key, first, compute, served)
         return Answer(value, exact=not cap.reached)
 
     def drop(self) -> None:
@@ -73,13 +74,14 @@ class LargeAnswers:
             self._kept.clear()
             self._generation += 1
 
-    def _start_renewal(self, key: Hashable, kept: _Kept, compute: Compute[object]) -> None:
+    def _start_renewal(self, key: Hashable, kept: _Kept, compute: Compute[object], served: threading.Event) -> None:
         if not kept.renewing:
             kept.renewing = True
-            threading.Thread(target=self._renew, args=(key, compute, self._generation), daemon=True).start()
+            threading.Thread(target=self._renew, args=(key, compute, served, self._generation), daemon=True).start()
 
-    def _renew(self, key: Hashable, compute: Compute[object], generation: int) -> None:
+    def _renew(self, key: Hashable, compute: Compute[object], served: threading.Event, generation: int) -> None:
         """Forgets an answer that has become small, or that fails: the next page then meets the error and shows it."""
+        served.wait()
         began, fresh = self._clock(), None
         with contextlib.suppress(Exception):
             compute(cap := Cap(CAP))

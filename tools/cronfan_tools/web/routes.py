@@ -49,7 +49,11 @@ def create_app(
 
     def route(method: str, path: str, view: View, access: Access) -> Route:
         async def endpoint(request: Request) -> Response:
-            response = await _answer(Visit(site, request), view, access)
+            visit = Visit(site, request)
+            try:
+                response = await _answer(visit, view, access)
+            finally:
+                visit.served.set()
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response

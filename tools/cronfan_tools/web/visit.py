@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+import threading
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -74,6 +75,7 @@ class Visit:
         self.root = quote(request.scope.get("root_path", "").rstrip("/"))
         self.form: Mapping[str, str] = {}
         self.admitted = False
+        self.served = threading.Event()
         self._answers: dict[Hashable, Answer[Any]] = {}
         known = request.cookies.get(CSRF_COOKIE, "")
         self.csrf = known if re.fullmatch(r"[0-9a-f]{32}", known) else secrets.token_hex(16)
@@ -94,7 +96,7 @@ class Visit:
     def read(self, key: Hashable, compute: Compute[T]) -> T:
         """For answers whose cost grows with the number of unfinished or dead items."""
         if key not in self._answers:
-            self._answers[key] = self.site.answers.get(key, compute)
+            self._answers[key] = self.site.answers.get(key, compute, self.served)
         return cast(T, self._answers[key].value)
 
     @property
