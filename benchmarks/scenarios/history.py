@@ -7,9 +7,10 @@ from collections import defaultdict
 
 import psycopg
 
-from cronfan import App, Context, Item, reports
-from cronfan.status import status
-from cronfan.store import claims, endings, jobs, schema, workers
+from cronfan import App, Context, Item
+from cronfan.admin import reports
+from cronfan.admin.status import status
+from cronfan.store import claims, jobs, outcomes, schema, workers
 
 from ..tally import Failed
 from .throughput import scaled
@@ -67,7 +68,7 @@ def _time_each(app, token):
     if len(claimed) != _BATCH:
         raise Failed(f"A claim got {len(claimed)} items, not {_BATCH}.")
     with app.database.write_once() as tx:
-        endings.complete(tx, [(item.id, token) for item in claimed])
+        outcomes.complete(tx, [(item.id, token) for item in claimed])
     return {"status": after_status - began, "runs": after_runs - after_status, "claim": after_claim - after_runs}
 
 

@@ -5,13 +5,13 @@ import threading
 import time
 
 from cronfan import App
-from cronfan.health import Pulse
-from cronfan.processes import new_id, process_name
-from cronfan.reconnect import Complaints, keep_trying
+from cronfan.runtime.health import Pulse
+from cronfan.runtime.processes import new_id, process_name
+from cronfan.runtime.reconnect import Complaints, keep_trying
 from cronfan.store import jobs, schema
-from cronfan.store.database import Database
-from cronfan_scheduler.elector import Elector
-from cronfan_scheduler.leadership import Leadership
+from cronfan.store.db.database import Database
+from cronfan_scheduler.election.elector import Elector
+from cronfan_scheduler.election.leadership import Leadership
 
 log = logging.getLogger("cronfan.scheduler")
 

@@ -5,8 +5,8 @@ from cronfan.context import Context
 from cronfan.errors import ConfigError, CronfanError, InvalidItem, Reject, Snooze
 from cronfan.hooks import DeadItem, FinishedRun
 from cronfan.job import Enqueued, Job
+from cronfan.model.schedules import Period
 from cronfan.retry import Retry
-from cronfan.schedules import Period
 from cronfan.sources import Item, Scan
 from cronfan.store.schema import include_name
 

@@ -1,6 +1,8 @@
 """The app: settings, and the jobs that are defined on them."""
 
 import importlib
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -11,16 +13,16 @@ from typing import Any, Protocol, TypeVar, Unpack, overload
 
 from sqlalchemy.orm import Session
 
-from cronfan.command import Command
 from cronfan.context import Context
-from cronfan.definition import Definition
 from cronfan.errors import ConfigError, did_you_mean
-from cronfan.handler import Handler
 from cronfan.hooks import DEAD_HOOK, DeadItem, Event, hook_handler, is_hook
 from cronfan.job import Job
-from cronfan.options import JobOptions, define
+from cronfan.model.definition import Definition
+from cronfan.model.handler import Handler
+from cronfan.model.options import JobOptions, define
+from cronfan.runtime.command import Command
 from cronfan.settings import load_settings
-from cronfan.store.database import Database
+from cronfan.store.db.database import Database
 
 Payload = TypeVar("Payload")
 DeadHook = TypeVar("DeadHook", bound=Callable[[Context, DeadItem], Any])
@@ -122,3 +124,21 @@ class App:
             if parent in chain:
                 raise ConfigError(f"job {name!r}: after goes round in a circle: {' → '.join([*chain, parent])}")
             chain.append(parent)
+
+
+def load_app(reference: str) -> App:
+    """Import the app from the current folder, with all of its jobs. The attribute defaults to `app`."""
+    module_name, _, attribute = reference.partition(":")
+    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    if not module_name or module_name.startswith("."):
+        raise ConfigError(f"--app or CRONFAN_APP must look like shop.jobs:app, not {reference!r}")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        app = getattr(importlib.import_module(module_name), attribute or "app", None)
+        if not isinstance(app, App):
+            raise ConfigError(f"The module {module_name!r} has no cronfan App named {attribute or 'app'!r}")
+        app.definitions()
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"Cannot load the app {reference!r} from {os.getcwd()}: {error}") from None
+    return app

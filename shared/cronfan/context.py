@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from sqlalchemy.orm import Session
 
-from cronfan.schedules import Period
+from cronfan.model.schedules import Period
 
 T = TypeVar("T")
 

@@ -7,17 +7,18 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from cronfan import controls, tracing
+from cronfan.admin import controls
 from cronfan.context import Context
-from cronfan.definition import Definition
 from cronfan.durations import Duration, to_seconds
 from cronfan.errors import ConfigError, InvalidItem, UsageError
-from cronfan.handler import Handler
 from cronfan.hooks import Event, FinishedRun, finish_hook, hook_handler
-from cronfan.options import Named
+from cronfan.model.definition import Definition
+from cronfan.model.handler import Handler
+from cronfan.model.options import Named
+from cronfan.runtime import tracing
 from cronfan.sources import Item, Key, Scan, key_text
 from cronfan.store import inserts
-from cronfan.store.callers import callers_transaction
+from cronfan.store.db.callers import callers_transaction
 
 if TYPE_CHECKING:
     from cronfan.app import App

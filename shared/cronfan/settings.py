@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from cronfan import urls
 from cronfan.errors import ConfigError, did_you_mean
+from cronfan.model import urls
 
 Seconds = Annotated[
     float,

@@ -7,7 +7,7 @@ from uuid import UUID
 from sqlalchemy.orm import Session
 
 from cronfan.errors import InvalidItem
-from cronfan.schedules import Period
+from cronfan.model.schedules import Period
 
 Key = str | int | UUID
 MAX_KEY_BYTES = 255

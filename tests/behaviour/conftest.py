@@ -9,9 +9,9 @@ from sqlalchemy import text
 
 from cronfan import App
 from cronfan.store import outbox
-from cronfan_scheduler.relay import Relay
+from cronfan_scheduler.delivery.relay import Relay
 from cronfan_tools.testing import Harness
-from cronfan_worker.broker_feed import BrokerFeed
+from cronfan_worker.transports.rabbitmq import BrokerFeed
 from tests.support.setups import setups
 from tests.support.waiting import wait_for
 

@@ -1,9 +1,10 @@
 from datetime import UTC, datetime, timedelta
 
-from cronfan import Retry, Snooze, controls, reports
-from cronfan.status import status
+from cronfan import Retry, Snooze
+from cronfan.admin import controls, reports
+from cronfan.admin.status import status
 from cronfan.store import jobs
-from cronfan_scheduler import planner
+from cronfan_scheduler.runs import planner
 
 
 def nothing(ctx):

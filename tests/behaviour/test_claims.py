@@ -5,18 +5,19 @@ from contextlib import suppress
 import pytest
 from sqlalchemy.exc import DBAPIError
 
-from cronfan import Item, Retry, controls, repairs
+from cronfan import Item, Retry
+from cronfan.admin import controls, repairs
+from cronfan.admin.reports import Selection
 from cronfan.errors import NotLeader
-from cronfan.processes import new_id
-from cronfan.reports import Selection
-from cronfan.states import Ending
-from cronfan.store import endings, leader, outbox, workers
-from cronfan.store.database import Database
-from cronfan.store.endings import Outcome
-from cronfan.store.engines import Begin
-from cronfan_scheduler.reconciler import Reconciler, reconcile_without_broker
-from cronfan_scheduler.rescuer import Rescuer
-from cronfan_worker.ledger import Ledger, returned
+from cronfan.model.item_states import Ending
+from cronfan.runtime.processes import new_id
+from cronfan.store import leader, outbox, outcomes, workers
+from cronfan.store.db.database import Database
+from cronfan.store.db.engines import Begin
+from cronfan.store.outcomes import Outcome
+from cronfan_scheduler.delivery.reconciler import Reconciler, reconcile_without_broker
+from cronfan_scheduler.maintenance.rescuer import Rescuer
+from cronfan_worker.process.worker_store import Ledger, returned
 
 
 def new_worker(harness, *, alone=False):
@@ -80,7 +81,7 @@ def test_a_lost_worker_costs_no_attempt_and_cannot_finish_or_claim(app, job, sta
     let_pass(harness, Rescuer(harness.term), 20)
     assert standing(harness, job)[1] == ("queued", 1), "lost while alone, it uses an attempt"
     with harness.database.write() as tx:
-        assert endings.complete(tx, [(fresh.item.id, fresh.origin.token)]) == 0
+        assert outcomes.complete(tx, [(fresh.item.id, fresh.origin.token)]) == 0
 
 
 def test_an_item_that_completes_during_its_rescue_stays_done(app, job, stage):
@@ -92,7 +93,7 @@ def test_an_item_that_completes_during_its_rescue_stays_done(app, job, stage):
     with harness.database.write() as tx:
 
         def finish_first(item_id, token):
-            endings.complete(tx, [(item_id, token)])
+            outcomes.complete(tx, [(item_id, token)])
             return Outcome(item_id, token, Ending.LOST)
 
         assert workers.retire(tx, workers.lock(tx, worker._worker_id), finish_first) == 0

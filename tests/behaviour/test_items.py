@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
-from cronfan import InvalidItem, Item, Reject, Retry, Snooze, reports
+from cronfan import InvalidItem, Item, Reject, Retry, Snooze
+from cronfan.admin import reports
 
 
 class Order(BaseModel):

@@ -2,11 +2,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from cronfan import Item, Reject, Retry, Snooze, controls, repairs, reports
+from cronfan import Item, Reject, Retry, Snooze
+from cronfan.admin import controls, repairs, reports
+from cronfan.admin.reports import Selection
+from cronfan.admin.status import status
 from cronfan.errors import UsageError
-from cronfan.reports import Selection
-from cronfan.status import status
-from cronfan_scheduler import pruner
+from cronfan_scheduler.maintenance import pruner
 
 MONTHLY = {"schedule": "0 0 1 * *", "covers": "previous_month", "catch_up": "all", "start": "2026-03-01"}
 

@@ -5,9 +5,10 @@ import pytest
 from sqlalchemy import column, func, select, table
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from cronfan import Item, Retry, controls, repairs
-from cronfan.reports import Selection
-from cronfan_scheduler import fan_out, finisher
+from cronfan import Item, Retry
+from cronfan.admin import controls, repairs
+from cronfan.admin.reports import Selection
+from cronfan_scheduler.runs import finisher
 
 customers = table("customers", column("id"), column("name"))
 
@@ -23,7 +24,7 @@ class Customer(Base):
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(fan_out, "PAGE_ITEMS", 4)
+    monkeypatch.setattr("cronfan_scheduler.fan_out.scan.PAGE_ITEMS", 4)
 
 
 def with_customers(harness, rows):

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from cronfan.health import Pulse
+from cronfan.runtime.health import Pulse
 from cronfan.settings import load_settings
 from tests.servers import free_port
 

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from cronfan.errors import UsageError
-from cronfan.text import utc_text
+from cronfan.model.text import utc_text
 from cronfan_tools.dates import parse_moment
 
 PRAGUE = ZoneInfo("Europe/Prague")

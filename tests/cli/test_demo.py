@@ -7,8 +7,8 @@ from sqlalchemy import inspect
 
 from cronfan.errors import SetupError
 from cronfan.settings import load_settings
-from cronfan.store.database import Database
-from cronfan.store.scratch import scratch_space
+from cronfan.store.db.database import Database
+from cronfan.store.db.scratch import scratch_space
 from cronfan_tools.demo import shop, story
 from tests.servers import PgBouncer
 from tests.support.setups import setups

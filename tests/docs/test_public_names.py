@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import cronfan
 from cronfan import App, Context, Item, Job, Reject, Retry, Scan
-from cronfan.options import JobOptions
+from cronfan.model.options import JobOptions
 from cronfan_tools.cli import cli
 from cronfan_tools.testing import Harness
 from tests.docs.command_line import FLAGS

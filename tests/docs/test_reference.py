@@ -3,7 +3,7 @@
 import re
 
 import cronfan
-from cronfan.options import JobOptions
+from cronfan.model.options import JobOptions
 from cronfan.settings import Settings
 from tests.docs.pages import PAGES, ROOT, code_spans
 

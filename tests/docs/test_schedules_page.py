@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from cronfan import App
-from cronfan.schedules.periods import Covers
+from cronfan.model.schedules.periods import Covers
 from cronfan_tools.testing import Harness
 from tests.docs.pages import ROOT, prose
 

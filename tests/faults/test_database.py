@@ -5,9 +5,9 @@ import time
 import pytest
 from sqlalchemy import text
 
-from cronfan.health import progress
+from cronfan.runtime.health import progress
 from cronfan.settings import load_settings
-from cronfan.store.database import Database
+from cronfan.store.db.database import Database
 from tests import servers
 from tests.faults.ledger import attempts_used, enqueue, once_each, started_keys, starts, written_keys
 from tests.faults.setups import ON_A_SERVER

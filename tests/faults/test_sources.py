@@ -2,8 +2,8 @@
 
 import time
 
-from cronfan import repairs
-from cronfan.reports import Selection
+from cronfan.admin import repairs
+from cronfan.admin.reports import Selection
 from tests.faults.ledger import PLAIN_WORK, TICK, assert_every_second_once, once_each, started_keys, wait_for_tick_after
 from tests.support.setups import setups
 

@@ -8,9 +8,9 @@ from uuid import UUID
 
 import pytest
 
-from cronfan import controls, repairs, reports
+from cronfan.admin import controls, repairs, reports
+from cronfan.admin.reports import Selection
 from cronfan.broker import messages
-from cronfan.reports import Selection
 from cronfan.store import schema
 from cronfan_tools.testing import Harness
 from tests.formats.shop import shop

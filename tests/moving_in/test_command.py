@@ -9,8 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cronfan import ConfigError, Item, Retry, reports
-from cronfan.command import MAX_OUTPUT_CHARS
+from cronfan import ConfigError, Item, Retry
+from cronfan.admin import reports
+from cronfan.runtime.command import MAX_OUTPUT_CHARS
 from tests.support.waiting import wait_for
 
 ONCE = Retry(attempts=1)

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from cronfan import reports
-from cronfan.text import utc_text
+from cronfan.admin import reports
+from cronfan.model.text import utc_text
 from tests.moving_in.test_crontab_reading import SHOP
 from tests.support.system import CRONFAN, ROOT
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from cronfan import reports
+from cronfan.admin import reports
 from tests.docs.pages import ROOT, imported
 
 PAGE = ROOT / "docs/from-cron.md"

@@ -6,10 +6,10 @@ from itertools import takewhile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cronfan import planning
-from cronfan.definition import Definition
-from cronfan.schedules import Timetable
-from cronfan.schedules.timetable import due_at
+from cronfan.model import planning
+from cronfan.model.definition import Definition
+from cronfan.model.schedules import Timetable
+from cronfan.model.schedules.timetable import due_at
 from tests.properties.seeded import seeded
 
 # Three days before clocks go forward in Prague.

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cronfan.schedules import Timetable
+from cronfan.model.schedules import Timetable
 from tests.properties.seeded import seeded
 
 # Days on which clocks change: by an hour, half an hour, two hours or a whole day, at night and at midnight.

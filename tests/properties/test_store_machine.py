@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
-from cronfan import App, Retry, controls, repairs
-from cronfan.reports import Selection
-from cronfan.states import Ending, Lane
-from cronfan.store import claims, endings, items, jobs, leader, outbox, schema, workers
-from cronfan.store.database import Database
-from cronfan_scheduler.reconciler import reconcile_without_broker
-from cronfan_scheduler.rescuer import Rescuer
+from cronfan import App, Retry
+from cronfan.admin import controls, repairs
+from cronfan.admin.reports import Selection
+from cronfan.model.item_states import Ending, Lane
+from cronfan.store import claims, items, jobs, leader, outbox, outcomes, schema, workers
+from cronfan.store.db.database import Database
+from cronfan_scheduler.delivery.reconciler import reconcile_without_broker
+from cronfan_scheduler.maintenance.rescuer import Rescuer
 from tests.properties.seeded import seeded
 
 JOB, ATTEMPTS, DELAY, SNOOZE, LEASE = "job", 2, 10, 25, 15
@@ -170,16 +171,16 @@ class Store(RuleBasedStateMachine):
     def finish(self, pick):
         held, item = self.pick_held(pick)
         with self.database.write_once() as tx:
-            assert endings.complete(tx, [held]) == (item is not None)
+            assert outcomes.complete(tx, [held]) == (item is not None)
         if item:
             item.end(Ending.DONE, self.now)
 
     @rule(pick=PICK, ending=st.sampled_from([Ending.FAILED, Ending.REJECTED, Ending.SNOOZED, Ending.RETURNED]))
     def fail(self, pick, ending):
         held, item = self.pick_held(pick)
-        outcome = endings.Outcome(*held, ending, "an error", snooze=SNOOZE)
+        outcome = outcomes.Outcome(*held, ending, "an error", snooze=SNOOZE)
         with self.database.write() as tx:
-            moved = endings.settle(tx, JOB, self.job.definition, "worker", [outcome])
+            moved = outcomes.settle(tx, JOB, self.job.definition, "worker", [outcome])
         assert list(moved) == ([held.item_id] if item else [])
         if item:
             item.end(ending, self.now)

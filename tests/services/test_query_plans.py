@@ -3,8 +3,8 @@
 import pytest
 from sqlalchemy import event
 
-from cronfan import reports
-from cronfan.status import status
+from cronfan.admin import reports
+from cronfan.admin.status import status
 from cronfan.store.counting import Cap
 
 ITEMS, JOBS = 20_000, 20

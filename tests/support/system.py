@@ -12,11 +12,12 @@ from pathlib import Path
 import psutil
 from sqlalchemy import text
 
-from cronfan import App, reports
-from cronfan.reports import Selection
-from cronfan.status import status
+from cronfan import App
+from cronfan.admin import reports
+from cronfan.admin.reports import Selection
+from cronfan.admin.status import status
 from cronfan.store import schema
-from cronfan.store.database import Database
+from cronfan.store.db.database import Database
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]

@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from cronfan import App, ConfigError, InvalidItem, Retry, Snooze
-from cronfan.definition import read_definition
-from cronfan.states import FREE_INTERRUPTIONS, Ending, ItemState, Standing, after_claim
+from cronfan.model.definition import read_definition
+from cronfan.model.item_states import FREE_INTERRUPTIONS, Ending, ItemState, Standing, after_claim
 
 DAILY = {"schedule": "@daily", "catch_up": "all"}
 

@@ -8,8 +8,8 @@ from apscheduler.triggers.base import BaseTrigger
 
 from cronfan import ConfigError
 from cronfan.errors import UsageError
-from cronfan.schedules import Timetable
-from cronfan.text import utc_text
+from cronfan.model.schedules import Timetable
+from cronfan.model.text import utc_text
 
 CASES = json.loads((Path(__file__).parents[1] / "cases" / "schedules.json").read_text())
 at = datetime.fromisoformat

@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError
 from cronfan import App
 from cronfan.errors import SetupError
 from cronfan.store import schema, tables
-from cronfan.store.database import Database
+from cronfan.store.db.database import Database
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from cronfan import App, ConfigError, urls
+from cronfan import App, ConfigError
 from cronfan.broker import messages
 from cronfan.errors import SetupError
-from cronfan.logs import JsonFormatter, TextFormatter
+from cronfan.model import urls
+from cronfan.runtime.logs import JsonFormatter, TextFormatter
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from cronfan import App, Item, Reject, Retry, controls
+from cronfan import App, Item, Reject, Retry
+from cronfan.admin import controls
 from cronfan_tools.testing import Harness
 
 NOW = datetime(2026, 9, 1, 3, 10, tzinfo=UTC)

@@ -2,7 +2,8 @@ import threading
 
 import pytest
 
-from cronfan import App, Item, Reject, controls
+from cronfan import App, Item, Reject
+from cronfan.admin import controls
 from cronfan_tools.testing import Harness
 from cronfan_tools.web import cache
 from cronfan_tools.web.cache import Answer

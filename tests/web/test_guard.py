@@ -3,8 +3,8 @@ import time
 import pytest
 
 from cronfan import App, Reject
+from cronfan.admin.status import status
 from cronfan.errors import ConfigError, UsageError
-from cronfan.status import status
 from cronfan_tools.testing import Harness
 from cronfan_tools.web import create_app, guard
 from cronfan_tools.web.server import Server

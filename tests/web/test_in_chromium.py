@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from cronfan import App, Item, Reject, controls
+from cronfan import App, Item, Reject
+from cronfan.admin import controls
 from cronfan_tools.testing import Harness
 from tests.support.system import ROOT
 

@@ -6,9 +6,10 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from cronfan import App, Item, Reject, controls, reports
+from cronfan import App, Item, Reject
+from cronfan.admin import controls, reports
 from cronfan.store import schema
-from cronfan.store.database import Database
+from cronfan.store.db.database import Database
 from cronfan_tools.testing import Harness
 from cronfan_tools.web import create_app
 from tests.web.conftest import Visitor, text_of, visitor_of

@@ -10,11 +10,12 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 from sqlalchemy.exc import SQLAlchemyError
 
-from cronfan import App, status
+from cronfan import App
+from cronfan.admin import status
+from cronfan.admin.status import JobStatus
 from cronfan.errors import ConfigError, CronfanError
-from cronfan.status import JobStatus
+from cronfan.model.text import error_text
 from cronfan.store.durations import BOUNDS_MS, UNBOUNDED_MS, Histogram
-from cronfan.text import error_text
 
 log = logging.getLogger("cronfan.metrics")
 

@@ -8,8 +8,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from cronfan.reports import RunReport
-from cronfan.states import RunState
+from cronfan.admin.reports import RunReport
+from cronfan.model.item_states import RunState
 from cronfan_tools import terminal
 
 FINISHED = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)

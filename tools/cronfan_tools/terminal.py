@@ -9,8 +9,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from cronfan.states import Counts
-from cronfan.text import printable
+from cronfan.model.item_states import Counts
+from cronfan.model.text import printable
 
 _STATE_STYLES = {
     **dict.fromkeys(("done", "succeeded", "ok"), "green"),

@@ -11,23 +11,26 @@ from typing import Any, Self
 from sqlalchemy import Engine
 from sqlalchemy.orm import Session
 
-from cronfan import App, CronfanError, Job, controls, reports
+from cronfan import App, CronfanError, Job
+from cronfan.admin import controls, reports
+from cronfan.admin.reports import RunReport, Selection
 from cronfan.durations import Duration, to_seconds
-from cronfan.processes import new_id
-from cronfan.reconnect import Complaints
-from cronfan.reports import RunReport, Selection
-from cronfan.states import Ending, ItemState, Lane
+from cronfan.model.item_states import Ending, ItemState, Lane
+from cronfan.runtime.processes import new_id
+from cronfan.runtime.reconnect import Complaints
 from cronfan.store import backlog, jobs, leader, outbox, runs, schema
 from cronfan.store.claims import Claim
-from cronfan.store.database import Database
-from cronfan.store.engines import Begin
+from cronfan.store.db.database import Database
+from cronfan.store.db.engines import Begin
 from cronfan.store.items import StoredItem
 from cronfan.store.leader import Term
-from cronfan_scheduler import fan_out, finisher, planner, pruner, starter
-from cronfan_worker.board import Board
-from cronfan_worker.executor import Executor
-from cronfan_worker.ledger import Ledger
-from cronfan_worker.tasks import Task
+from cronfan_scheduler.fan_out import scan
+from cronfan_scheduler.maintenance import pruner
+from cronfan_scheduler.runs import finisher, planner, starter
+from cronfan_worker.process.executor import Executor
+from cronfan_worker.process.tasks import Task
+from cronfan_worker.process.worker_store import Ledger
+from cronfan_worker.shared_slots import Board
 
 _BATCH = 100
 _MOST_WAITS = 2000
@@ -161,8 +164,8 @@ class Harness:
         with self.database.read() as tx:
             due = [(run_id, name) for run_id, name, is_due in runs.fanning_out(tx) if is_due and name in self.app.jobs]
         for run_id, name in due:
-            if token := fan_out.begin_scan(self.term, self.app.jobs[name], run_id):
-                fan_out.fan_out(self.term, self.app, run_id, token)
+            if token := scan.begin_scan(self.term, self.app.jobs[name], run_id):
+                scan.fan_out(self.term, self.app, run_id, token)
         return len(due)
 
     def _run_items(self) -> int:

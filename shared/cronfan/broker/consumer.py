@@ -13,7 +13,7 @@ from cronfan.broker import messages
 from cronfan.broker.link import Link, connect
 from cronfan.broker.queues import Queues
 from cronfan.errors import BrokerError
-from cronfan.reconnect import Complaints, keep_trying
+from cronfan.runtime.reconnect import Complaints, keep_trying
 from cronfan.settings import Settings
 
 log = logging.getLogger("cronfan.broker")

@@ -13,10 +13,10 @@ from urllib.parse import parse_qs, urlsplit
 
 import pika
 
-from cronfan import urls
 from cronfan.errors import BrokerError, ConfigError
+from cronfan.model import urls
+from cronfan.model.text import redact
 from cronfan.settings import Settings
-from cronfan.text import redact
 
 _REPLY_SECONDS = 10
 _DEFAULTS = {"heartbeat": 10, "blocked_connection_timeout": 300, "socket_timeout": 5, "stack_timeout": 10}

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from cronfan import urls
 from cronfan.errors import BrokerError
+from cronfan.model import urls
 from cronfan.settings import Settings
 
 _TIMEOUT_SECONDS = 5

@@ -5,8 +5,8 @@ import re
 import shlex
 from datetime import datetime
 
+from cronfan.model.text import printable
 from cronfan.store.items import StoredItem
-from cronfan.text import printable
 
 VERSION = 1
 # The management UI cuts a body at 50,000 bytes, and shows base64 if the cut splits a character.

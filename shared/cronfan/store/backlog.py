@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from cronfan.states import ItemState, Lane, RunState
+from cronfan.model.item_states import ItemState, Lane, RunState
 from cronfan.store import outbox, tables
 from cronfan.store.counting import Cap, figure, read_count
+from cronfan.store.db.transaction import Tx
 from cronfan.store.runs import Phase
 from cronfan.store.tables import items, jobs, runs
-from cronfan.store.transaction import Tx
 
 _COUNTED = (ItemState.QUEUED, ItemState.RUNNING, ItemState.DEAD)
 

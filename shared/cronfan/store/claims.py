@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from cronfan.definition import Definition
-from cronfan.states import ItemState, Lane
+from cronfan.model.definition import Definition
+from cronfan.model.item_states import ItemState, Lane
 from cronfan.store import outbox as prompts
+from cronfan.store.db.transaction import Tx, array_text
 from cronfan.store.tables import items, jobs, outbox, workers
-from cronfan.store.transaction import Tx, array_text
 
 # How much unused rate a job may save up. It absorbs the time between claims, and is the size of a burst.
 RATE_CREDIT = timedelta(seconds=0.25)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, select
 
+from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import durations
-from cronfan.store.transaction import Tx
 
 UNBOUNDED_MS = 2**62
 BOUNDS_MS = (

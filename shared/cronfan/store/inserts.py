@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from cronfan.processes import new_id
+from cronfan.runtime.processes import new_id
+from cronfan.store.db.transaction import CHANNEL, Sql
 from cronfan.store.tables import NO_RUN
-from cronfan.store.transaction import CHANNEL, Sql
 
 Row = tuple[str, str]
 

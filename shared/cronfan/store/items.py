@@ -8,12 +8,12 @@ from typing import Any
 
 from sqlalchemy import Select, func, select
 
-from cronfan.states import ItemState, Lane
+from cronfan.model.item_states import ItemState, Lane
 from cronfan.store import outbox
 from cronfan.store.counting import AtLeast, Cap, in_index_order, item_beyond
+from cronfan.store.db.transaction import Tx, from_row
 from cronfan.store.outbox import Prompt
 from cronfan.store.tables import attempts, items, runs
-from cronfan.store.transaction import Tx, from_row
 
 Position = tuple[int, int]
 """A place in a list of items: run id, item id."""

@@ -8,13 +8,13 @@ from functools import cache
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import select
 
-from cronfan import planning
-from cronfan.definition import Definition, read_definition
 from cronfan.errors import ConfigError
-from cronfan.planning import Cursor
-from cronfan.schedules import Timetable
+from cronfan.model import planning
+from cronfan.model.definition import Definition, read_definition
+from cronfan.model.planning import Cursor
+from cronfan.model.schedules import Timetable
+from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import jobs
-from cronfan.store.transaction import Tx
 
 _COLUMNS = select(jobs.c.name, jobs.c.definition, jobs.c.plan_cursor, jobs.c.orphaned, jobs.c.paused, jobs.c.next_at)
 

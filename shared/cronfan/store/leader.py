@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from sqlalchemy import select
 
 from cronfan.errors import NotLeader
-from cronfan.store.database import Database
+from cronfan.store.db.database import Database
+from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import leader
-from cronfan.store.transaction import Tx
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, func, literal_column, select, union_all
 
-from cronfan.states import ItemState, Lane
+from cronfan.model.item_states import ItemState, Lane
+from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import items, jobs, outbox, runs
-from cronfan.store.transaction import Tx
 
 
 class Prompt(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any
 
 from sqlalchemy import select
 
-from cronfan.states import ItemState, RunState
+from cronfan.model.item_states import ItemState, RunState
+from cronfan.store.db.transaction import Tx
 from cronfan.store.runs import Phase
 from cronfan.store.tables import NO_RUN, attempts, items, jobs, runs
-from cronfan.store.transaction import Tx
 
 _PRUNABLE_ITEMS = (ItemState.DONE, ItemState.CANCELLED)
 _PRUNABLE_RUNS = runs.c.state.in_([RunState.SUCCEEDED, RunState.CANCELLED])

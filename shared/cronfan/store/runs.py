@@ -9,13 +9,13 @@ from typing import Any
 
 from sqlalchemy import Select, and_, func, or_, select
 
-from cronfan import tracing
-from cronfan.schedules import Period, Timetable, load_zone
-from cronfan.schedules.timetable import due_at
-from cronfan.states import Counts, ItemState, RunState
+from cronfan.model.item_states import Counts, ItemState, RunState
+from cronfan.model.schedules import Period, Timetable, load_zone
+from cronfan.model.schedules.timetable import due_at
+from cronfan.runtime import tracing
 from cronfan.store.counting import Cap, figure, read_count
+from cronfan.store.db.transaction import Tx, from_row
 from cronfan.store.tables import items, jobs, runs
-from cronfan.store.transaction import Tx, from_row
 
 
 class Kind(StrEnum):

@@ -9,9 +9,9 @@ from pathlib import Path
 from sqlalchemy.exc import DBAPIError
 
 from cronfan.errors import SetupError
-from cronfan.reconnect import Complaints, keep_trying
-from cronfan.store.database import Database, is_missing_table, is_refusal
-from cronfan.store.transaction import Tx
+from cronfan.runtime.reconnect import Complaints, keep_trying
+from cronfan.store.db.database import Database, is_missing_table, is_refusal
+from cronfan.store.db.transaction import Tx
 
 log = logging.getLogger("cronfan.store")
 

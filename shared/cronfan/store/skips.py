@@ -5,9 +5,9 @@ from datetime import datetime
 
 from sqlalchemy import select
 
-from cronfan.planning import Gap
+from cronfan.model.planning import Gap
+from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import skips
-from cronfan.store.transaction import Tx
 
 
 @dataclass(frozen=True)

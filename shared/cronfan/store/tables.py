@@ -17,7 +17,7 @@ from sqlalchemy import (
     text,
 )
 
-from cronfan.states import ItemState, RunState
+from cronfan.model.item_states import ItemState, RunState
 from cronfan.store.types import ExactText, LongText, RowId, UtcTime, word
 
 metadata = MetaData()

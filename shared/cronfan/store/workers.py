@@ -9,11 +9,11 @@ from typing import Any
 
 from sqlalchemy import select
 
-from cronfan.states import ItemState
-from cronfan.store import endings, jobs
-from cronfan.store.endings import Outcome
+from cronfan.model.item_states import ItemState
+from cronfan.store import jobs
+from cronfan.store.db.transaction import Tx, from_row
+from cronfan.store.outcomes import Outcome
 from cronfan.store.tables import items, workers
-from cronfan.store.transaction import Tx, from_row
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def release(tx: Tx, worker: Worker, judge: Callable[[int, int], Outcome], *, kee
         if item_id not in keep:
             outcomes[job].append(judge(item_id, token))
     return sum(
-        len(endings.settle(tx, job, jobs.definition_or_default(tx, job), worker.name, its_outcomes))
+        len(outcomes.settle(tx, job, jobs.definition_or_default(tx, job), worker.name, its_outcomes))
         for job, its_outcomes in outcomes.items()
     )
 

@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 from cronfan import App
+from cronfan.app import load_app
 from cronfan.errors import ConfigError, CronfanError, UsageError
-from cronfan.loading import load_app
+from cronfan.model.text import error_text
 from cronfan.store import schema
-from cronfan.text import error_text
 
 AppOption = Annotated[
     str | None, typer.Option("--app", "-A", metavar="MODULE:ATTR", help="Where the App is. Default: CRONFAN_APP.")

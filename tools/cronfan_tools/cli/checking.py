@@ -2,7 +2,7 @@
 
 import typer
 
-from cronfan.health import progress
+from cronfan.runtime.health import progress
 from cronfan_tools.cli.app_option import AppOption, any_app
 from cronfan_tools.cli.options import Json
 from cronfan_tools.cli.output import print_json, say

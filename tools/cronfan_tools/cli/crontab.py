@@ -9,8 +9,8 @@ import typer
 from tzlocal import get_localzone_name
 
 from cronfan.errors import ConfigError, CronfanError, UsageError
-from cronfan.schedules import load_zone
-from cronfan.text import printable, redact
+from cronfan.model.schedules import load_zone
+from cronfan.model.text import printable, redact
 from cronfan_tools.crontab import read_crontab, write_module
 
 _JSON_KEYS = ("line", "schedule", "timezone", "user", "command", "stdin", "env", "notes")

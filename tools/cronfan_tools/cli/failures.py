@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from sqlalchemy.exc import DBAPIError
 
 from cronfan.errors import CronfanError, InvalidItem, UsageError
-from cronfan.store.database import is_missing_table, is_refusal
-from cronfan.text import printable, redact
+from cronfan.model.text import printable, redact
+from cronfan.store.db.database import is_missing_table, is_refusal
 
 
 @contextmanager

@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from cronfan import App
-from cronfan.catalog import definition_of
+from cronfan.admin.catalog import definition_of
+from cronfan.admin.reports import Selection
 from cronfan.errors import UsageError
 from cronfan.hooks import is_hook
-from cronfan.reports import Selection
-from cronfan.schedules.periods import covered_period
+from cronfan.model.schedules.periods import covered_period
+from cronfan.model.text import utc_text
 from cronfan.sources import key_text
 from cronfan.store import jobs, runs
-from cronfan.text import utc_text
 from cronfan_tools.cli.app_option import any_app
 from cronfan_tools.dates import parse_moment, precision
 

@@ -4,8 +4,8 @@ import json
 import sys
 from typing import Any
 
-from cronfan.reports import plain
-from cronfan.text import printable
+from cronfan.admin.reports import plain
+from cronfan.model.text import printable
 
 
 def print_json(value: Any, *, one_line: bool = False) -> None:

@@ -8,11 +8,12 @@ from zoneinfo import ZoneInfo
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from cronfan import App, reports
-from cronfan.catalog import definition_of
-from cronfan.schedules import load_zone
-from cronfan.states import ItemState
-from cronfan.status import status as read_status
+from cronfan import App
+from cronfan.admin import reports
+from cronfan.admin.catalog import definition_of
+from cronfan.admin.status import status as read_status
+from cronfan.model.item_states import ItemState
+from cronfan.model.schedules import load_zone
 from cronfan_tools.cli.app_option import AppOption, ready_app
 from cronfan_tools.cli.failures import describe
 from cronfan_tools.cli.options import (

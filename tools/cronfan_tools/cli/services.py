@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from cronfan import App
-from cronfan.logs import configure_logging
-from cronfan.processes import exit_now, on_stop_signals
+from cronfan.runtime.logs import configure_logging
+from cronfan.runtime.processes import exit_now, on_stop_signals
 from cronfan.store import schema
-from cronfan.store.database import Database
+from cronfan.store.db.database import Database
 from cronfan_tools.cli import web
 from cronfan_tools.cli.app_option import AppOption, any_app, app_reference, users_app
 
@@ -62,7 +62,7 @@ def worker(
     metrics_host: web.MetricsHost = web.LOOPBACK,
 ) -> None:
     """Run a supervisor and its worker processes."""
-    from cronfan_worker.supervisor import Supervisor
+    from cronfan_worker.supervisor.service import Supervisor
 
     reference, loaded = _service_app(app)
     names = None if jobs is None else [name.strip() for name in jobs.split(",") if name.strip()]
@@ -81,7 +81,7 @@ def dev(
 ) -> None:
     """Migrate, then run a scheduler, a worker and, if it is installed, the dashboard."""
     from cronfan_scheduler.service import run_scheduler
-    from cronfan_worker.supervisor import Supervisor
+    from cronfan_worker.supervisor.service import Supervisor
 
     reference, loaded = _service_app(app)
     supervisor = Supervisor(loaded, reference, processes=processes, threads=threads)

@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from cronfan import App, controls, reports
+from cronfan import App
+from cronfan.admin import controls, reports
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.hooks import is_hook
-from cronfan.states import RunState
+from cronfan.model.item_states import RunState
 from cronfan.store import jobs, leader, schema, workers
 from cronfan_tools.cli.app_option import AppOption, app_reference, ready_app, users_app
 from cronfan_tools.cli.failures import describe

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from cronfan.status import JobStatus, Status
+from cronfan.admin.status import JobStatus, Status
 from cronfan_tools import terminal
 from cronfan_tools.terminal import span, text
 from cronfan_tools.wording import command, counted

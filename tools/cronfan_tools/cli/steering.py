@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from cronfan import controls, repairs
+from cronfan.admin import controls, repairs
+from cronfan.admin.reports import plain
 from cronfan.errors import UsageError
-from cronfan.reports import plain
-from cronfan.states import ItemState
+from cronfan.model.item_states import ItemState
 from cronfan_tools.cli.app_option import AppOption, ready_app
 from cronfan_tools.cli.options import (
     DryRun,

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from cronfan.catalog import definition_of
+from cronfan.admin.catalog import definition_of
 from cronfan.errors import ConfigError, SetupError, UsageError, did_you_mean
-from cronfan.schedules import Timetable, load_zone
+from cronfan.model.schedules import Timetable, load_zone
 from cronfan.store import schema
 from cronfan_tools.cli.app_option import AppOption, any_app
 from cronfan_tools.cli.options import Json, job_names

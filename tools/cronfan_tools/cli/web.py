@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from cronfan import App
 from cronfan.errors import ConfigError, CronfanError
-from cronfan.logs import configure_logging
+from cronfan.runtime.logs import configure_logging
 from cronfan.settings import read_secret
 from cronfan_tools.cli.app_option import AppOption, any_app
 

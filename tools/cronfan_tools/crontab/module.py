@@ -1,6 +1,6 @@
 """A crontab as the source of a jobs module."""
 
-from cronfan.text import redact
+from cronfan.model.text import redact
 from cronfan_tools.crontab.entries import Crontab, Entry, LeftOut
 from cronfan_tools.crontab.python_text import comment_lines, literal, string_lines
 

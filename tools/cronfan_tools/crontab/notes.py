@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from cronfan.schedules.cron_syntax import parse_cron
-from cronfan.text import redact
+from cronfan.model.schedules.cron_syntax import parse_cron
+from cronfan.model.text import redact
 from cronfan_tools.crontab.entries import Entry
 
 # Jobs further apart than this are more likely unrelated than waiting for each other.

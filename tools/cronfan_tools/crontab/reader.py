@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from cronfan.errors import ConfigError
-from cronfan.schedules import load_zone
+from cronfan.model.schedules import load_zone
 from cronfan_tools.crontab import syntax
 from cronfan_tools.crontab.entries import Crontab, Entry, LeftOut
 from cronfan_tools.crontab.notes import advise

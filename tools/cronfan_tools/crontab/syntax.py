@@ -4,7 +4,7 @@ import codecs
 import re
 
 from cronfan.errors import ConfigError
-from cronfan.schedules.cron_syntax import parse_cron
+from cronfan.model.schedules.cron_syntax import parse_cron
 
 # UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
 _MARKS = {

@@ -1,6 +1,6 @@
 """A `cronfan` command that ends with the demo, even if that is killed."""
 
-from cronfan.processes import adopt
+from cronfan.runtime.processes import adopt
 
 if __name__ == "__main__":
     orders = adopt()

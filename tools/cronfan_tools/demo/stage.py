@@ -12,13 +12,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 
-from cronfan import App, urls
+from cronfan import App
 from cronfan.errors import CronfanError
-from cronfan.processes import describe_exit
+from cronfan.model import urls
+from cronfan.runtime.processes import describe_exit
 from cronfan.settings import Settings, load_settings
 from cronfan.store import schema
-from cronfan.store.database import Database
-from cronfan.store.scratch import scratch_space
+from cronfan.store.db.database import Database
+from cronfan.store.db.scratch import scratch_space
 from cronfan_tools.demo import shop
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -7,11 +7,12 @@ from datetime import UTC, date, datetime
 
 from sqlalchemy import func, select
 
-from cronfan import App, repairs, reports
+from cronfan import App
+from cronfan.admin import repairs, reports
+from cronfan.admin.reports import Selection
+from cronfan.admin.status import owed_periods
 from cronfan.errors import CronfanError
-from cronfan.reports import Selection
-from cronfan.states import ItemState
-from cronfan.status import owed_periods
+from cronfan.model.item_states import ItemState
 from cronfan_tools import terminal
 from cronfan_tools.demo import shop
 from cronfan_tools.demo.stage import Stage, set_stage

@@ -9,7 +9,7 @@ from rich.table import Table
 from cronfan import App
 from cronfan.errors import CronfanError
 from cronfan.hooks import is_hook
-from cronfan.text import redact
+from cronfan.model.text import redact
 from cronfan_tools.doctor.broker import check_broker
 from cronfan_tools.doctor.database import check_database
 from cronfan_tools.doctor.finding import Finding

@@ -3,11 +3,11 @@
 from sqlalchemy.exc import DBAPIError
 
 from cronfan import App
+from cronfan.admin.status import Status, status
 from cronfan.errors import SetupError
-from cronfan.status import Status, status
 from cronfan.store import schema
-from cronfan.store.database import Database
-from cronfan.store.notify_probe import hears_notifications
+from cronfan.store.db.database import Database
+from cronfan.store.db.notify_probe import hears_notifications
 from cronfan_tools.doctor.finding import Finding
 
 _NAMES = {"postgresql": "PostgreSQL", "mysql": "MySQL or MariaDB", "sqlite": "SQLite"}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from cronfan.admin.status import JobStatus, Status
 from cronfan.settings import Settings
-from cronfan.status import JobStatus, Status
 from cronfan_tools.doctor.finding import Finding
 from cronfan_tools.wording import command, counted, listed
 

@@ -6,11 +6,11 @@ from urllib.parse import unquote
 
 from starlette.responses import Response
 
-from cronfan import controls, repairs
+from cronfan.admin import controls, repairs
+from cronfan.admin.reports import Selection
 from cronfan.errors import UsageError
-from cronfan.reports import Selection
-from cronfan.schedules import load_zone
-from cronfan.states import ItemState
+from cronfan.model.item_states import ItemState
+from cronfan.model.schedules import load_zone
 from cronfan_tools.dates import parse_moment
 from cronfan_tools.web.visit import Visit
 from cronfan_tools.wording import counted

@@ -7,16 +7,16 @@ from time import monotonic
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from cronfan import reports, status
+from cronfan.admin import reports, status
+from cronfan.admin.reports import RunReport, Selection
+from cronfan.admin.status import JobStatus
 from cronfan.errors import UsageError
 from cronfan.hooks import is_hook
-from cronfan.reports import RunReport, Selection
-from cronfan.states import ItemState
-from cronfan.status import JobStatus
+from cronfan.model.item_states import ItemState
 from cronfan.store.counting import Cap
 from cronfan.store.items import Attempt, StoredItem
 from cronfan_tools.web import strip
-from cronfan_tools.web.pace import Pace
+from cronfan_tools.web.throughput import Pace
 from cronfan_tools.web.visit import Visit
 
 PAGE = 25

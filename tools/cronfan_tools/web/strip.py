@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from cronfan.reports import RunReport
-from cronfan.schedules import Period
-from cronfan.states import RunState
-from cronfan.status import JobStatus
+from cronfan.admin.reports import RunReport
+from cronfan.admin.status import JobStatus
+from cronfan.model.item_states import RunState
+from cronfan.model.schedules import Period
 from cronfan.store.skips import Skip
 
 CELLS = 20

@@ -17,16 +17,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from cronfan import App, status
+from cronfan import App
+from cronfan.admin import status
+from cronfan.admin.status import JobStatus, Status
 from cronfan.errors import ConfigError, did_you_mean
-from cronfan.schedules import load_zone
-from cronfan.status import JobStatus, Status
+from cronfan.model.schedules import load_zone
+from cronfan.model.text import utc_text
 from cronfan.store.counting import AtLeast
-from cronfan.text import utc_text
 from cronfan_tools.web import wording
 from cronfan_tools.web.cache import Answer, Compute, LargeAnswers
 from cronfan_tools.web.guard import CSRF_COOKIE, Guard
-from cronfan_tools.web.pace import Speedometer
+from cronfan_tools.web.throughput import Speedometer
 from cronfan_tools.wording import counted
 
 T = TypeVar("T")

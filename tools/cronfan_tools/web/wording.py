@@ -5,7 +5,7 @@ from datetime import datetime
 
 from markupsafe import Markup
 
-from cronfan.text import printable, redact
+from cronfan.model.text import printable, redact
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 

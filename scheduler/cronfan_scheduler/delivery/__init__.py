@@ -1,0 +1,1 @@
+"""Getting messages into RabbitMQ, and replacing those that it loses."""

@@ -1,0 +1,89 @@
+"""Giving outbox rows back to queued items whose messages are gone."""
+
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from cronfan.errors import BrokerError
+from cronfan.model.item_states import Lane
+from cronfan.store import outbox
+from cronfan.store.leader import Term
+
+log = logging.getLogger("cronfan.scheduler")
+
+_MOST_AT_ONCE = 100_000
+_LONGEST_WAIT_LEASES = 16
+
+
+@dataclass
+class _Watch:
+    next_look: datetime
+    missing: set[int] = field(default_factory=set)
+    restored: set[int] = field(default_factory=set)
+    wait_leases: int = 1
+
+
+class Reconciler:
+    """An item counts as lost if it is unclaimed and without a row at two looks, each time with its queue empty."""
+
+    def __init__(self, term: Term, ready_messages: Callable[[str], int]) -> None:
+        self._term, self._ready_messages = term, ready_messages
+        self._watches: dict[str, _Watch] = {}
+
+    def reconcile(self) -> int:
+        """Returns how many items will be published again."""
+        with self._term.database.read() as tx:
+            now, jobs = tx.now, outbox.jobs_with_queued_items(tx)
+        self._watches = {job: self._watches.get(job) or _Watch(now) for job in jobs}
+        restored, refusal = 0, None
+        for job, watch in self._watches.items():
+            try:
+                restored += self._look(job, watch, now) if now >= watch.next_look else 0
+            except BrokerError as error:
+                refusal = error
+        if refusal is not None:
+            raise refusal
+        return restored
+
+    def _look(self, job: str, watch: _Watch, now: datetime) -> int:
+        if self._ready_messages(job):
+            return 0
+        with self._term.database.read() as tx:
+            missing = outbox.unprompted(tx, job, _MOST_AT_ONCE)
+        if lost := missing & watch.missing:
+            # The broker does not tell which messages a throttled worker holds, and those come up again and again.
+            watch.wait_leases = min(watch.wait_leases * 2, _LONGEST_WAIT_LEASES) if lost & watch.restored else 1
+            watch.restored = lost
+        elif not missing & watch.restored:
+            watch.wait_leases = 1
+        watch.missing = missing - lost
+        watch.next_look = now + timedelta(seconds=self._term.database.settings.lease_seconds * watch.wait_leases)
+        return _restore(self._term, job, lost)
+
+
+def reconcile_without_broker(term: Term) -> int:
+    """After the broker's URL was unset, nobody reads the messages that were published, or wants dead letters."""
+    with term.database.read() as tx:
+        jobs, with_dead_rows = outbox.jobs_with_queued_items(tx), outbox.jobs_with_due_rows(tx, Lane.DEAD)
+    restored = 0
+    for job in jobs:
+        missing: set[int] | None = None
+        while missing is None or len(missing) == _MOST_AT_ONCE:
+            with term.database.read() as tx:
+                missing = outbox.unprompted(tx, job, _MOST_AT_ONCE)
+            restored += _restore(term, job, missing)
+    for job in with_dead_rows:
+        with term.write() as tx:
+            outbox.discard_lane(tx, job, Lane.DEAD)
+    return restored
+
+
+def _restore(term: Term, job: str, ids: Collection[int]) -> int:
+    ordered, restored = sorted(ids), 0
+    for start in range(0, len(ordered), 1000):
+        with term.write() as tx:
+            restored += outbox.restore(tx, job, ordered[start : start + 1000])
+    if restored:
+        log.warning("Queued again %d items whose messages are gone", restored, extra={"job": job})
+    return restored

@@ -1,0 +1,145 @@
+"""Moving due outbox rows into RabbitMQ."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cronfan.broker import messages
+from cronfan.broker.publisher import Publisher
+from cronfan.broker.queues import Queues
+from cronfan.errors import BrokerError
+from cronfan.model.item_states import ItemState, Lane
+from cronfan.runtime.reconnect import Complaints, keep_trying
+from cronfan.store import items, outbox
+from cronfan.store.db.listener import listen
+from cronfan.store.db.transaction import Tx
+from cronfan.store.leader import Term
+from cronfan_scheduler.delivery.broker_access import BrokerAccess
+
+log = logging.getLogger("cronfan.scheduler")
+
+# Rows per job and pass. Other jobs wait for one such batch at most.
+BATCH = 1000
+_DEAD_BATCH = 100
+_FULL_WINDOW_SECONDS = 0.1
+_REFUSED_SECONDS = 2
+
+
+class _Row(NamedTuple):
+    id: int
+    queue: str
+    body: bytes | None
+    """None if the item has moved on, so that the row is just deleted."""
+
+
+class Relay:
+    def __init__(self, term: Term, stop: threading.Event) -> None:
+        self._term, self._stop = term, stop
+        self._settings = term.database.settings
+        self._broker = BrokerAccess(self._settings, "relay")
+        self._publisher: Publisher | None = None
+        self._complaints = Complaints(log)
+        self._depth: dict[str, int] = {}
+        """For each declared queue, the most that it can hold now: its last known depth plus what was sent since."""
+        self._held_until: dict[str, float] = {}
+        self._dead_rows_at = 0.0
+
+    def run(self) -> None:
+        wake = threading.Event()
+        listen(self._term.database, lambda _: wake.set(), self._stop)
+        with contextlib.suppress(Exception):
+            while not self._stop.is_set():
+                wake.clear()
+                if keep_trying(self.relay, "relay items", self._complaints, self._stop) < BATCH // 10:
+                    wake.wait(min(self._settings.poll_seconds, _FULL_WINDOW_SECONDS if self._held_until else 60))
+        self.close()
+
+    def close(self) -> None:
+        self._broker.disconnect()
+
+    def relay(self) -> int:
+        """Publish one batch per job, and delete the rows that the broker confirmed. Returns how many those were."""
+        queues = self._broker.queues
+        if self._publisher is None or not self._publisher.usable:
+            self._publisher, self._depth = Publisher(queues.link), {}
+            self._room(queues, queues.dead)
+        rows = self._due_rows(queues)
+        live = [(row.id, row.queue, row.body) for row in rows if row.body is not None]
+        confirmed = self._publisher.publish([(queue, body) for _, queue, body in live], self._stop) if live else []
+        finished = [row.id for row in rows if row.body is None] + [live[index][0] for index in confirmed]
+        if finished:
+            with self._term.write() as tx:
+                outbox.delete(tx, finished)
+        for queue in {live[index][1] for index in set(range(len(live))).difference(confirmed)}:
+            # The queue may be gone, or without a quorum. It is declared again after a pause; other jobs go on.
+            self._depth.pop(queue, None)
+            self._hold(queue, BrokerError("the broker did not confirm every message"))
+        return len(finished)
+
+    def _due_rows(self, queues: Queues) -> list[_Row]:
+        now, rows = time.monotonic(), []
+        self._held_until = {queue: until for queue, until in self._held_until.items() if until > now}
+        with self._term.database.read() as tx:
+            for job in outbox.jobs_with_due_rows(tx, Lane.WORK):
+                queue = queues.of_job(job)
+                if room := self._room(queues, queue):
+                    due = outbox.due(tx, job, Lane.WORK, min(room, BATCH))
+                    self._depth[queue] += len(due)
+                    rows += _prompts(tx, job, queue, due)
+            if now >= self._dead_rows_at:
+                jobs = outbox.jobs_with_due_rows(tx, Lane.DEAD)
+                self._dead_rows_at = now if jobs else now + self._settings.poll_seconds
+                for job in jobs if jobs and self._room(queues, queues.dead) else ():
+                    rows += _dead_letters(tx, queues.dead, outbox.due(tx, job, Lane.DEAD, _DEAD_BATCH))
+        return rows
+
+    def _room(self, queues: Queues, queue: str) -> int:
+        """How many more messages the queue's window takes. The broker is asked only when it may be full."""
+        if queue in self._held_until:
+            return 0
+        window = self._settings.broker_window
+        if queue not in self._depth or window - self._depth[queue] < min(window, BATCH):
+            try:
+                depth = queues.declare(queue)
+            except BrokerError as error:
+                if queues.link.closed.is_set():
+                    raise
+                self._hold(queue, error)
+                return 0
+            self._depth[queue] = 0 if queue == queues.dead else depth
+        room = max(0, window - self._depth[queue])
+        if room < min(window, BATCH):
+            self._held_until[queue] = time.monotonic() + _FULL_WINDOW_SECONDS
+        return room
+
+    def _hold(self, queue: str, error: BrokerError) -> None:
+        if not self._stop.is_set():
+            self._complaints.report(f"publish to {queue}", error)
+        self._held_until[queue] = time.monotonic() + _REFUSED_SECONDS
+
+
+def _prompts(tx: Tx, job: str, queue: str, due: Sequence[Any]) -> list[_Row]:
+    addresses = outbox.addresses(tx, [item_id for _, item_id in due])
+    return [
+        _Row(
+            row_id, queue, messages.prompt(item_id, job, to.period, to.key) if (to := addresses.get(item_id)) else None
+        )
+        for row_id, item_id in due
+    ]
+
+
+def _dead_letters(tx: Tx, queue: str, due: Sequence[Any]) -> list[_Row]:
+    ids = [item_id for _, item_id in due]
+    dead = {item.id: item for item in items.load(tx, ids) if item.state is ItemState.DEAD}
+    tracebacks = items.last_tracebacks(tx, ids)
+    return [
+        _Row(
+            row_id,
+            queue,
+            messages.dead_letter(item, tracebacks.get(item_id)) if (item := dead.pop(item_id, None)) else None,
+        )
+        for row_id, item_id in due
+    ]

@@ -1,0 +1,1 @@
+"""Choosing one leader, and running its duties while it leads."""

@@ -1,0 +1,42 @@
+"""Electing one leader among the schedulers."""
+
+import time
+
+from cronfan.runtime.processes import process_name
+from cronfan.store import leader
+from cronfan.store.db.database import Database
+from cronfan.store.leader import Term
+
+
+class Elector:
+    def __init__(self, database: Database, holder: int) -> None:
+        self._database, self._holder = database, holder
+        self._lease_seconds = database.settings.lease_seconds
+        self._term: Term | None = None
+
+    def campaign(self) -> Term | None:
+        """Renew the lease, or take it if it is free. An error counts as having lost it."""
+        term, self._term = self._term, None
+        if term is not None:
+            with self._database.write_once() as tx:
+                renewed = leader.renew(tx, self._holder, term.number, self._lease_seconds)
+            self._term = term if renewed else None
+            return self._term
+        with self._database.read() as tx:
+            lease = leader.read(tx)
+            if lease.held(tx.now) and lease.holder != self._holder:
+                return None
+        asked_at = time.monotonic()
+        with self._database.write() as tx:
+            # Whatever kept SQLite's write lock from this process kept it from the leader too, who gets the first turn.
+            waited = tx.dialect == "sqlite" and time.monotonic() - asked_at > self._lease_seconds / 5
+            if waited and lease.holder not in (None, self._holder):
+                return None
+            number = leader.take(tx, self._holder, process_name(), self._lease_seconds)
+        self._term = None if number is None else Term(self._database, self._holder, number)
+        return self._term
+
+    def resign(self) -> None:
+        self._term = None
+        with self._database.write_once() as tx:
+            leader.resign(tx, self._holder)

@@ -1,0 +1,1 @@
+"""Reading sources, in child processes, and storing their items."""

@@ -1,0 +1,40 @@
+"""A child process that reads sources, one run at a time. It sends a line whenever it is ready for the next."""
+
+import json
+import logging
+import socket
+
+from cronfan.app import load_app
+from cronfan.errors import NotLeader
+from cronfan.runtime.logs import configure_logging
+from cronfan.runtime.processes import adopt, catch_stop_signals, exit_now
+from cronfan.runtime.reconnect import Complaints
+from cronfan.store.db.database import Database
+from cronfan.store.leader import Term
+from cronfan_scheduler.fan_out.scan import fan_out
+
+
+def main() -> None:
+    # The scheduler ends this process. A signal to the whole group must not look like a crash of the source.
+    catch_stop_signals(lambda *_: None)
+    orders = adopt()
+    app = load_app(orders["app"])
+    configure_logging(app.settings)
+    term = Term(Database(app.settings, owner=orders["holder"]), orders["holder"], orders["term"])
+    complaints = Complaints(logging.getLogger("cronfan.scheduler"))
+    with socket.socket(fileno=orders["socket"]) as parent, parent.makefile() as requests:
+        parent.set_inheritable(False)
+        parent.sendall(b"\n")
+        for request in requests:
+            try:
+                fan_out(term, app, *json.loads(request))
+            except NotLeader:
+                pass
+            except Exception as error:
+                complaints.report("store a page", error)
+            parent.sendall(b"\n")
+    exit_now(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""The processes in which sources run, so that a hang or crash harms neither the lease nor other jobs."""
+
+import contextlib
+import json
+import logging
+import socket
+import threading
+import time
+from dataclasses import dataclass
+
+from cronfan import App
+from cronfan.errors import CronfanError
+from cronfan.runtime.processes import describe_exit, spawn
+from cronfan.runtime.reconnect import Complaints
+from cronfan.store import runs
+from cronfan.store.leader import Term
+from cronfan_scheduler.fan_out.scan import begin_scan, fail_scan
+
+log = logging.getLogger("cronfan.scheduler")
+
+# Most scans are over before another interpreter could start, so a waiting run first gives them this long.
+_PATIENCE_SECONDS = 0.3
+# How long a scan has to notice by itself that its run was paused or cancelled.
+_NOTICE_SECONDS = 2
+_SPARE_SECONDS = 30
+
+
+@dataclass
+class _Scan:
+    job: str
+    run_id: int
+    token: int
+    wanted_at: float
+
+
+class _Scanner:
+    def __init__(self, app_reference: str, term: Term) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            orders = {"app": app_reference, "holder": term.holder, "term": term.number, "socket": theirs.fileno()}
+            self.process = spawn("cronfan_scheduler.fan_out.scan_process", orders, share=[theirs.fileno()])
+        self.ready = False
+        self.scan: _Scan | None = None
+        self.since = time.monotonic()
+
+    def listen(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._socket.recv(16, socket.MSG_DONTWAIT):
+                self.ready, self.scan, self.since = True, None, time.monotonic()
+
+    def assign(self, scan: _Scan) -> None:
+        self.ready, self.scan, self.since = False, scan, time.monotonic()
+        with contextlib.suppress(OSError):
+            self._socket.sendall(json.dumps([scan.run_id, scan.token]).encode() + b"\n")
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._socket.close()
+
+
+class Scanners:
+    """One process is kept warm, and more are started while runs wait. A job has one scan at a time."""
+
+    def __init__(self, app: App, app_reference: str, term: Term) -> None:
+        self._jobs = {name: job for name, job in app.jobs.items() if job.source is not None}
+        self._app_reference, self._term = app_reference, term
+        self._scanners: list[_Scanner] = []
+        self._complaints = Complaints(log)
+        self._closed = False
+        self._spawn_from = 0.0
+        self._starting = threading.Lock()
+
+    def tend(self) -> bool:
+        """Returns whether a scan has just begun, or is about to."""
+        self._collect()
+        with self._term.database.read() as tx:
+            wanted = runs.fanning_out(tx)
+        now = time.monotonic()
+        self._end_unwanted({run_id for run_id, _, _ in wanted}, now)
+        taken = {scanner.scan.job for scanner in self._scanners if scanner.scan}
+        began = waiting = False
+        for run_id, name, due in wanted:
+            if name not in self._jobs:
+                self._complaints.report(f"fan out {name}", CronfanError("this scheduler's code has no source for it"))
+            elif due and name not in taken:
+                taken.add(name)
+                scanner = next((scanner for scanner in self._scanners if scanner.ready), None)
+                waiting |= scanner is None
+                if scanner and (token := begin_scan(self._term, self._jobs[name], run_id)):
+                    scanner.assign(_Scan(name, run_id, token, now))
+                    began = True
+        all_stuck = all(scanner.scan and now - scanner.since > _PATIENCE_SECONDS for scanner in self._scanners)
+        if self._jobs and all_stuck and (waiting or not self._scanners) and now >= self._spawn_from:
+            with self._starting:
+                if not self._closed:
+                    self._scanners.append(_Scanner(self._app_reference, self._term))
+        return began or waiting
+
+    def close(self) -> None:
+        with self._starting:
+            self._closed = True
+        for scanner in list(self._scanners):
+            scanner.end()
+
+    def _collect(self) -> None:
+        for scanner in list(self._scanners):
+            scanner.listen()
+            if (code := scanner.process.poll()) is None or self._closed:
+                continue
+            if scan := scanner.scan:
+                error = f"The source's process {describe_exit(code)}"
+                log.error(error, extra={"job": scan.job})
+                fail_scan(self._term, self._jobs[scan.job].definition.retry, scan.run_id, scan.token, error)
+            else:
+                log.error("An idle source process %s", describe_exit(code))
+                self._spawn_from = time.monotonic() + 1
+            self._remove(scanner)
+
+    def _end_unwanted(self, wanted: set[int], now: float) -> None:
+        for scanner in list(self._scanners):
+            if scanner.scan and scanner.scan.run_id in wanted:
+                scanner.scan.wanted_at = now
+            elif scanner.scan and now - scanner.scan.wanted_at > _NOTICE_SECONDS:
+                self._remove(scanner)
+        for spare in [scanner for scanner in self._scanners if scanner.ready][1:]:
+            if now - spare.since > _SPARE_SECONDS:
+                self._remove(spare)
+
+    def _remove(self, scanner: _Scanner) -> None:
+        scanner.end()
+        self._scanners.remove(scanner)

@@ -1,0 +1,20 @@
+"""Keeping one job's trouble from the others."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy.exc import DBAPIError
+
+from cronfan.errors import NotLeader
+from cronfan.runtime.reconnect import Complaints
+
+
+@contextmanager
+def apart(complaints: Complaints, doing: str) -> Iterator[None]:
+    """Log an error and go on, unless it would hit every other job as well."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, NotLeader) or (isinstance(error, DBAPIError) and error.connection_invalidated):
+            raise
+        complaints.report(doing, error)

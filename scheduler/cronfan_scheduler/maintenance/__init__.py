@@ -1,0 +1,1 @@
+"""The duties that clear up after lost workers and old items."""

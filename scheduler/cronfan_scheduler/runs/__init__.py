@@ -1,0 +1,1 @@
+"""The duties that create, start and finish runs."""

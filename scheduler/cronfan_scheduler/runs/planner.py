@@ -1,0 +1,54 @@
+"""Turning due periods into runs and recorded skips."""
+
+import logging
+
+from cronfan.model import planning
+from cronfan.model.schedules.timetable import due_at
+from cronfan.runtime.reconnect import Complaints
+from cronfan.store import jobs, runs, skips
+from cronfan.store.db.transaction import Tx
+from cronfan.store.leader import Term
+from cronfan_scheduler.job_errors import apart
+
+log = logging.getLogger("cronfan.scheduler")
+
+
+def plan_runs(term: Term, complaints: Complaints) -> int:
+    """Returns for how many jobs the cursor moved."""
+    with term.database.read() as tx:
+        due = jobs.due(tx)
+    moved = 0
+    for name in due:
+        with apart(complaints, f"plan the job {name}"):
+            with term.write() as tx:
+                plan = _plan_job(tx, name)
+            if plan is not None:
+                moved += 1
+                for gap, reason in plan.skips:
+                    log.warning("Skipped %d periods up to %s: %s", gap.count, gap.last.key, reason, extra={"job": name})
+    return moved
+
+
+def _plan_job(tx: Tx, name: str) -> planning.Plan | None:
+    job = jobs.locked(tx, name)
+    definition, cursor = job.definition, job.cursor
+    if job.paused or job.orphaned or cursor is None:
+        return None
+    open_runs, busy = runs.open_counts(tx, name)
+    plan = planning.plan(definition, cursor, tx.now, open_runs=open_runs, busy=busy)
+    if plan.cursor == cursor:
+        return None
+    previous = cursor.key
+    for gap, reason in plan.skips:
+        # Late periods queue where on-time ones are skipped, so runs can lie between this gap and the one before.
+        if any(cursor.at < due_at(period) < due_at(gap.first) for _, period in plan.runs):
+            previous = None
+        # A period that was run by hand is accounted for already.
+        if gap.count > 1 or runs.find(tx, name, gap.first.key) is None:
+            skips.record(tx, name, gap, reason, follows=previous)
+        previous, cursor = gap.last.key, cursor.moved_to(gap.last)
+    for timetable, period in plan.runs:
+        if runs.find_scheduled(tx, name, timetable, period) is None:
+            runs.create_scheduled(tx, name, timetable, period)
+    jobs.move_cursor(tx, name, plan.cursor, definition.timetable)
+    return plan

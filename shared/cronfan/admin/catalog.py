@@ -1,0 +1,40 @@
+"""Looking up the job and the run that a request names."""
+
+from typing import TYPE_CHECKING
+
+from cronfan.errors import UsageError, did_you_mean
+from cronfan.model.definition import Definition
+from cronfan.sources import key_text
+from cronfan.store import backlog, jobs, runs
+from cronfan.store.counting import Cap
+from cronfan.store.db.transaction import Tx
+from cronfan.store.runs import Run
+
+if TYPE_CHECKING:
+    from cronfan.app import App
+
+
+def definition_of(app: "App", tx: Tx, name: str) -> Definition:
+    """From the app's code if it has the job, or else as stored. So most commands work without the code."""
+    if name in app.jobs:
+        return app.definitions()[name]
+    stored = {job.name: job for job in jobs.everything(tx)}
+    # `enqueue` stores no job, so before any service has run, only its items know the name.
+    if name not in stored and not _has_items(tx, name):
+        raise UsageError(f"There is no job {name!r}{did_you_mean(name, {*app.jobs, *stored})}")
+    return jobs.definition_or_default(tx, name)
+
+
+def _has_items(tx: Tx, name: str) -> bool:
+    return name.isascii() and name.isprintable() and bool(backlog.of_unknown_job(tx, name, Cap(1)).queued)
+
+
+def run_of(tx: Tx, job: str, definition: Definition, period: str) -> Run:
+    """The run with this key. A scheduled time may also be given in the job's zone."""
+    if run := runs.find(tx, job, key_text(period, "period")):
+        return run
+    if definition.timetable is not None:
+        run = runs.find_scheduled(tx, job, definition.timetable, definition.timetable.find(period))
+    if run is None:
+        raise UsageError(f"The job {job!r} has no run for {period!r}; `cronfan runs {job}` lists them")
+    return run

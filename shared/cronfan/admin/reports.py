@@ -1,0 +1,158 @@
+"""Runs and items as operators see them. The command line and the dashboard both call these."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import datetime
+from typing import Any
+
+from cronfan.admin.catalog import definition_of, run_of
+from cronfan.app import App
+from cronfan.model.definition import Definition
+from cronfan.model.item_states import Counts, ItemState, RunState
+from cronfan.model.schedules import Period
+from cronfan.model.text import MAX_ERROR_CHARS, storable, utc_text
+from cronfan.sources import key_text
+from cronfan.store import items as item_store
+from cronfan.store import jobs, skips
+from cronfan.store import runs as run_store
+from cronfan.store.counting import Cap
+from cronfan.store.db.transaction import Tx
+from cronfan.store.items import Attempt, ErrorGroup, Filter, Position, StoredItem
+from cronfan.store.runs import Phase, Run
+from cronfan.store.skips import Skip
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of a job's items."""
+
+    job: str
+    period: str | None = None
+    key: str | None = None
+    error: str | None = None
+    """Text that the last error contains, in any case."""
+    exact_error: str | None = None
+    item_id: int | None = None
+
+
+@dataclass(frozen=True)
+class RunReport:
+    job: str
+    period: str
+    state: RunState
+    blocked_by: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: str | None
+    counts: Counts
+    scheduled_at: datetime
+    period_start: datetime
+    period_end: datetime
+    pruned: bool
+
+
+def runs(app: App, job: str, *, limit: int = 20, before: str | None = None, cap: Cap | None = None) -> list[RunReport]:
+    """Newest first. `before` is the period at which the previous page ended."""
+    with app.database.survey() as tx:
+        definition = definition_of(app, tx, job)
+        last = run_of(tx, job, definition, before) if before else None
+        return _run_reports(tx, job, run_store.newest(tx, job, limit, before=last), definition, cap)
+
+
+def run(app: App, job: str, period: str, *, cap: Cap | None = None) -> RunReport:
+    with app.database.survey() as tx:
+        definition = definition_of(app, tx, job)
+        return _run_reports(tx, job, [run_of(tx, job, definition, period)], definition, cap)[0]
+
+
+def _run_reports(tx: Tx, job: str, found: list[Run], definition: Definition, cap: Cap | None) -> list[RunReport]:
+    waiting = definition.overlap != "allow" and any(each.state is RunState.PENDING for each in found)
+    blocker = run_store.blocker(tx, job) if waiting else None
+
+    def count(run: Run) -> Counts:
+        return run_store.count_items_up_to(tx, job, run.id, cap) if cap else run_store.count_items(tx, job, run.id)
+
+    def report(run: Run, period: Period) -> RunReport:
+        pending = run.state is RunState.PENDING
+        return RunReport(
+            job=job,
+            period=period.key,
+            state=run.state,
+            blocked_by=blocker.period.key if blocker and pending and blocker.id != run.id else None,
+            started_at=run.started_at,
+            finished_at=run.finished_at,
+            error=run.error,
+            counts=run.counts or (Counts() if pending else count(run)),
+            scheduled_at=period.scheduled_at,
+            period_start=period.start,
+            period_end=period.end,
+            pruned=run.phase in (Phase.PRUNING, Phase.PRUNED),
+        )
+
+    return [report(each, each.period) for each in found]
+
+
+def skipped(app: App, job: str, *, limit: int = 20) -> list[Skip]:
+    with app.database.read() as tx:
+        definition_of(app, tx, job)
+        return skips.newest(tx, job, limit)
+
+
+def items(
+    app: App, selection: Selection, *, state: ItemState | None = None, limit: int = 50, before: Position | None = None
+) -> list[StoredItem]:
+    """Newest first. `before` is the position of the last item on the previous page."""
+    with app.database.read() as tx:
+        match = item_filter(app, tx, selection)
+        # One walk of the index for each state costs the same however many items there are.
+        states = [ItemState(state)] if state else list(ItemState)
+        found = {position for each in states for position in item_store.positions(tx, match, each, limit, before)}
+        loaded = item_store.load(tx, [item_id for _, item_id in sorted(found, reverse=True)[:limit]])
+    return [each for each in loaded if each.state in states]
+
+
+def item(app: App, item_id: int) -> tuple[StoredItem, list[Attempt]] | None:
+    """An item with its recorded attempts: those that failed, and all of a command's."""
+    with app.database.read() as tx:
+        return next(((found, item_store.attempts_of(tx, item_id)) for found in item_store.load(tx, [item_id])), None)
+
+
+def search(app: App, key: str, *, limit: int = 50) -> list[StoredItem]:
+    """The items with exactly this key, in every job and period, newest first."""
+    with app.database.read() as tx:
+        return item_store.load(tx, item_store.ids_with_key(tx, _job_names(app, tx), key_text(key), limit))
+
+
+def dead_groups(
+    app: App, job: str | None = None, *, limit: int = 50, offset: int = 0, cap: Cap | None = None
+) -> list[ErrorGroup]:
+    with app.database.survey() as tx:
+        if job is not None:
+            definition_of(app, tx, job)
+        return item_store.dead_groups(tx, _job_names(app, tx) if job is None else [job], limit, offset, cap)
+
+
+def item_filter(app: App, tx: Tx, selection: Selection) -> Filter:
+    definition = definition_of(app, tx, selection.job)
+    return Filter(
+        selection.job,
+        None if selection.period is None else run_of(tx, selection.job, definition, selection.period).id,
+        None if selection.key is None else key_text(selection.key),
+        None if selection.error is None else storable(selection.error, MAX_ERROR_CHARS),
+        None if selection.exact_error is None else storable(selection.exact_error, MAX_ERROR_CHARS),
+        selection.item_id,
+    )
+
+
+def plain(value: Any) -> Any:
+    """A report as values that JSON can hold, with its times in UTC."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
+    return utc_text(value) if isinstance(value, datetime) else value
+
+
+def _job_names(app: App, tx: Tx) -> set[str]:
+    return {*app.jobs, *(job.name for job in jobs.everything(tx))}

@@ -1,0 +1,58 @@
+"""A job's checked options, in the form in which they are stored."""
+
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from cronfan.errors import ConfigError
+from cronfan.model.schedules import Timetable
+from cronfan.retry import Retry
+
+CatchUp = Literal["all", "latest", "none"]
+Overlap = Literal["queue", "skip", "allow"]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Durations are in seconds, and `rate` is in starts per second."""
+
+    timetable: Timetable | None = None
+    timezone: str = "UTC"
+    catch_up: CatchUp = "all"
+    catch_up_window: float | None = None
+    grace: float = 60
+    after: str | None = None
+    overlap: Overlap = "queue"
+    retry: Retry = field(default_factory=Retry)
+    timeout: float | None = None
+    concurrency: int | None = None
+    rate: float | None = None
+    deadline: float | None = None
+    keep: float = 30 * 86400
+    has_source: bool = False
+    finish_hook: str | None = None
+    """The job that takes an item whenever a run of this one finishes."""
+    dead_hook: str | None = None
+    """The job that takes an item whenever an item of this one dies."""
+
+    @property
+    def limited(self) -> bool:
+        return self.concurrency is not None or self.rate is not None
+
+    def to_json(self) -> str:
+        return _adapter().dump_json(self).decode()
+
+
+@lru_cache(maxsize=4096)
+def read_definition(stored: str) -> Definition:
+    try:
+        return _adapter().validate_json(stored)
+    except ValidationError:
+        raise ConfigError("its stored definition cannot be read; restart a scheduler to write it again") from None
+
+
+@cache
+def _adapter() -> TypeAdapter[Definition]:
+    return TypeAdapter(Definition)

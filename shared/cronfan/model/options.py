@@ -1,0 +1,132 @@
+"""The options of `@app.job`, and the checks that turn them into a definition."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, TypedDict, get_args
+
+from cronfan.durations import Duration, to_seconds
+from cronfan.errors import ConfigError, did_you_mean
+from cronfan.model.definition import CatchUp, Definition, Overlap
+from cronfan.model.schedules import Timetable, load_zone
+from cronfan.model.schedules.periods import Covers
+from cronfan.retry import Retry
+
+# Names end up in queue names, metric labels and shell commands. A colon is left for the jobs behind hooks.
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+_RATE = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*/\s*([smh])\s*")
+_RATE_UNITS = {"s": 1, "m": 60, "h": 3600}
+_NEED_A_SCHEDULE = ("catch_up", "catch_up_window", "grace", "start", "covers")
+
+
+class Named:
+    """Anything that `after` can point at by its name: in practice, a job."""
+
+    name: str
+
+
+class JobOptions(TypedDict, total=False):
+    schedule: str | timedelta | None
+    timezone: str
+    catch_up: CatchUp | None
+    catch_up_window: Duration | None
+    grace: Duration
+    start: datetime | date | str | None
+    covers: Covers | None
+    after: Named | str | None
+    overlap: Overlap
+    retry: Retry
+    timeout: Duration | None
+    concurrency: int | None
+    rate: str | None
+    deadline: Duration | None
+    keep: Duration
+
+
+def define(name: str, options: JobOptions) -> Definition:
+    if callable(name):
+        raise ConfigError(f'a job needs a name, as in @app.job("{getattr(name, "__name__", "invoices")}")')
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ConfigError(f"job {name!r:.120}: a name is 1 to 100 ASCII letters, digits, '_', '.' or '-'")
+    try:
+        return _define(name, dict(options))
+    except ValueError as error:
+        raise ConfigError(f"job {name!r}: {error}") from None
+
+
+def _define(name: str, options: dict[str, Any]) -> Definition:
+    for option in options:
+        if option not in JobOptions.__annotations__:
+            raise ValueError(f"there is no option {option!r}{did_you_mean(option, JobOptions.__annotations__)}")
+    given = {option: value for option, value in options.items() if value is not None}
+    for option, choices in (("catch_up", CatchUp), ("overlap", Overlap), ("covers", Covers)):
+        _check_choice(given, option, get_args(choices))
+    for option in ("catch_up_window", "grace", "timeout", "deadline", "keep"):
+        if option in given:
+            given[option] = to_seconds(given[option], option, allow_zero=option == "keep")
+    load_zone(given.setdefault("timezone", "UTC"))
+    if "retry" in given and not isinstance(given["retry"], Retry):
+        raise ValueError(f"retry must be like Retry(attempts=5), not {given['retry']!r}")
+    if "concurrency" in given and (type(given["concurrency"]) is not int or given["concurrency"] < 1):
+        raise ValueError(f"concurrency must be a whole number of at least 1, not {given['concurrency']!r}")
+    if "rate" in given:
+        given["rate"] = _per_second(given["rate"])
+    if "after" in given:
+        given["after"] = _parent(name, given)
+    if "schedule" in given:
+        given["timetable"] = _timetable(given)
+    elif needless := [option for option in _NEED_A_SCHEDULE if option in given]:
+        raise ValueError(f"{needless[0]} needs a schedule")
+    return Definition(**given)
+
+
+def _check_choice(given: dict[str, Any], option: str, choices: tuple[str, ...]) -> None:
+    if option in given and given[option] not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{option} must be one of {listed}, not {given[option]!r}")
+
+
+def _per_second(rate: object) -> float:
+    found = _RATE.fullmatch(rate) if isinstance(rate, str) else None
+    if found is None or float(found[1]) < 0.001:
+        raise ValueError(f"rate must be like '50/s', '600/m' or '1000/h', not {rate!r}")
+    return float(found[1]) / _RATE_UNITS[found[2]]
+
+
+def _parent(name: str, given: dict[str, Any]) -> str:
+    parent = given["after"].name if isinstance(given["after"], Named) else given["after"]
+    if not isinstance(parent, str) or parent == name:
+        raise ValueError(f"after must be another job or its name, not {parent!r}")
+    if "schedule" in given:
+        raise ValueError("give a schedule or after, not both")
+    return parent
+
+
+def _timetable(given: dict[str, Any]) -> Timetable:
+    schedule = given.pop("schedule")
+    if isinstance(schedule, timedelta):
+        seconds = to_seconds(schedule, "schedule")
+        if not seconds.is_integer():
+            raise ValueError(f"schedule must be whole seconds, not {seconds}")
+        schedule = int(seconds)
+    elif not isinstance(schedule, str):
+        raise ValueError(f"schedule must be a cron string or a timedelta, not {schedule!r}")
+    start = _start(given.pop("start"), given["timezone"]) if "start" in given else None
+    timetable = Timetable(schedule, given["timezone"], given.pop("covers", None), start)
+    timetable.describe()
+    if "catch_up" not in given:
+        raise ValueError(
+            "a schedule needs catch_up, which says what runs after downtime: "
+            "'all' missed periods, the 'latest' one, or 'none'"
+        )
+    return timetable
+
+
+def _start(start: object, timezone: str) -> datetime:
+    try:
+        start = datetime.fromisoformat(start) if isinstance(start, str) else start
+    except ValueError:
+        raise ValueError(f"start must be like '2026-04-01' or '2026-04-01T02:00', not {start!r}") from None
+    if not isinstance(start, date) or not 1970 <= start.year < 9000:
+        raise ValueError(f"start must be a date or datetime from 1970 on, not {start!r}")
+    moment = start if isinstance(start, datetime) else datetime.combine(start, time())
+    return (moment if moment.tzinfo else moment.replace(tzinfo=load_zone(timezone))).astimezone(UTC)

@@ -1,0 +1,73 @@
+"""Cron schedules with Debian's meaning.
+
+APScheduler's CronTrigger loses days around clock changes, and cronsim misses half-hour changes. So cronsim only
+picks the days and the wall-clock times, and they are mapped to the zone here.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from cronfan.model.schedules.cron_syntax import parse_cron
+from cronfan.model.schedules.trigger import Trigger
+from cronfan.model.schedules.zones import first_moment, from_unix, occurrences
+
+_DAY = timedelta(days=1)
+
+
+class CronTrigger(Trigger):
+    def __init__(self, expression: str, zone: ZoneInfo) -> None:
+        minute, hour, *days = parse_cron(expression)
+        self._zone = zone
+        self._parsed = CronSim(" ".join([minute, hour, *days]), datetime(2000, 1, 1))
+        self._midnights = " ".join(["0", "0", *days])
+        self._offsets = sorted(h * 3600 + m * 60 for h in self._parsed.hours for m in self._parsed.minutes)
+        self._follows_wall_clock = minute.startswith("*") or hour.startswith("*")
+
+    def times(self, after: datetime) -> Iterator[datetime]:
+        return (from_unix(moment) for day in self._days(after) for moment in day)
+
+    def latest(self, until: datetime) -> datetime:
+        for midnight in CronSim(self._midnights, self._wall(until) + _DAY, reverse=True):
+            moments = self._moments(midnight)
+            if passed := bisect_right(moments, until.timestamp()):
+                return from_unix(moments[passed - 1])
+        raise ValueError("the schedule has no earlier time")
+
+    def count(self, after: datetime, until: datetime) -> int:
+        total = 0
+        for day in self._days(after):
+            passed = bisect_right(day, until.timestamp())
+            total += passed
+            if passed < len(day):
+                break
+        return total
+
+    def describe(self) -> str:
+        return self._parsed.explain()
+
+    def _days(self, after: datetime) -> Iterator[list[int]]:
+        """The Unix times after `after`, a day at a time."""
+        last = after.timestamp()
+        # A gap can push a time into the next day, so the day before is looked at too.
+        for midnight in CronSim(self._midnights, self._wall(after) - 2 * _DAY):
+            moments = self._moments(midnight)
+            if fresh := moments[bisect_right(moments, last) :]:
+                last = fresh[-1]
+                yield fresh
+
+    def _moments(self, midnight: datetime) -> list[int]:
+        start = midnight.replace(tzinfo=self._zone)
+        if start.utcoffset() == (start + _DAY).replace(fold=1).utcoffset():
+            base = int(start.timestamp())
+            return [base + offset for offset in self._offsets]
+        walls = [midnight + timedelta(seconds=offset) for offset in self._offsets]
+        if self._follows_wall_clock:
+            return sorted(moment for wall in walls for moment in occurrences(wall, self._zone))
+        return sorted({first_moment(wall, self._zone) for wall in walls})
+
+    def _wall(self, moment: datetime) -> datetime:
+        return moment.astimezone(self._zone).replace(tzinfo=None)

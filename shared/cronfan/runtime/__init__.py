@@ -1,0 +1,1 @@
+"""What every cronfan process needs: child processes, health, logs, reconnecting and tracing."""

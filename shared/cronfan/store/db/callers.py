@@ -1,0 +1,61 @@
+"""Joining the transaction of whoever calls `enqueue`: SQLAlchemy's, Django's, or else one of cronfan's own."""
+
+import importlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection
+
+from cronfan.errors import SetupError, UsageError
+from cronfan.store.db.database import Database, is_missing_table
+from cronfan.store.db.engines import refuse_own_lock
+from cronfan.store.db.transaction import Sql, dialect_named
+
+
+class DjangoSql(Sql):
+    def __init__(self, connection: Any, database: Database) -> None:
+        super().__init__(dialect_named(connection.vendor), database.clock, database.settings.notify)
+        self._connection = connection
+
+    def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
+        with self._connection.cursor() as cursor:
+            cursor.execute(re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", sql), parameters)
+            return list(cursor.fetchall()) if cursor.description else []
+
+
+@contextmanager
+def callers_transaction(database: Database, session: Any, *, single_row: bool) -> Iterator[Sql]:
+    try:
+        if session is None:
+            with database.write_once() if single_row else database.write() as tx:
+                yield tx
+        elif hasattr(session, "vendor"):
+            if session.vendor == "sqlite":
+                refuse_own_lock(None)
+            # Outside atomic() Django commits each statement, which would part an item from its outbox row.
+            with importlib.import_module("django.db.transaction").atomic(using=session.alias, savepoint=False):
+                yield DjangoSql(session, database)
+        else:
+            tx = database.on(_connection_of(session))
+            if tx.dialect == "sqlite":
+                refuse_own_lock(tx.connection)
+            yield tx
+    except Exception as error:
+        if not is_missing_table(error):
+            raise
+        where = "the database of this session" if session is not None else "CRONFAN_DATABASE_URL"
+        raise SetupError(f"cronfan's tables are missing from {where}: run `cronfan migrate` on it") from error
+
+
+def _connection_of(session: Any) -> Connection:
+    if hasattr(session, "run_sync"):
+        raise UsageError("With an AsyncSession, use `await job.enqueue_async(..., session=session)`")
+    if isinstance(session, Connection):
+        return session
+    if callable(getattr(session, "connection", None)) and isinstance(connection := session.connection(), Connection):
+        return connection
+    raise UsageError(
+        f"session must be a SQLAlchemy Session or Connection, or Django's connection, not {type(session).__name__}"
+    )

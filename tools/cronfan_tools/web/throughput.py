@@ -1,0 +1,48 @@
+"""How fast runs go, from the counts that the dashboard has seen."""
+
+import threading
+from dataclasses import dataclass
+from datetime import datetime
+
+from cronfan.admin.reports import RunReport
+from cronfan.model.item_states import RunState
+
+_WINDOW_SECONDS = 60
+_SHORTEST_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Pace:
+    per_second: float | None = None
+    seconds_left: float | None = None
+
+
+class Speedometer:
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, str], list[tuple[float, int]]] = {}
+        self._lock = threading.Lock()
+
+    def read(self, run: RunReport, now: datetime) -> Pace:
+        """Over the last minute if someone has been watching, or else since the run began."""
+        left = run.counts.queued + run.counts.running
+        ended = run.counts.done + run.counts.dead
+        if run.started_at is None:
+            return Pace()
+        since, before, until = run.started_at.timestamp(), 0, (run.finished_at or now).timestamp()
+        if run.finished_at is None:
+            first = self._note((run.job, run.period), until, ended)
+            if until - first[0] >= _SHORTEST_SECONDS and ended > first[1]:
+                since, before = first
+        if until <= since or ended == before:
+            return Pace()
+        rate = (ended - before) / (until - since)
+        # While the source is being read, nobody knows how many items are to come.
+        return Pace(rate, left / rate if left and run.state is RunState.RUNNING else None)
+
+    def _note(self, run: tuple[str, str], at: float, ended: int) -> tuple[float, int]:
+        with self._lock:
+            self._seen = {key: seen for key, seen in self._seen.items() if at - seen[-1][0] < _WINDOW_SECONDS}
+            # A retry lowers the count, which makes the earlier ones useless.
+            recent = [each for each in self._seen.get(run, []) if at - each[0] < _WINDOW_SECONDS and each[1] <= ended]
+            self._seen[run] = [*recent, (at, ended)]
+            return self._seen[run][0]

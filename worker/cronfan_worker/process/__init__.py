@@ -1,0 +1,1 @@
+"""One worker process: it claims items, calls their handlers and records the outcomes."""

@@ -1,0 +1,104 @@
+"""Calling a handler, and turning whatever happens into an outcome."""
+
+import inspect
+import logging
+import math
+import time
+from contextlib import ExitStack
+from functools import partial
+
+from cronfan import App, Reject, Snooze
+from cronfan.context import current_context
+from cronfan.model.item_states import Ending
+from cronfan.model.text import error_text, traceback_text
+from cronfan.runtime import tracing
+from cronfan.runtime.command import Command
+from cronfan.store.db.database import Database
+from cronfan.store.outcomes import Outcome
+from cronfan_worker.process.event_loop import EventLoop
+from cronfan_worker.process.handler_context import Attempt
+from cronfan_worker.process.tasks import Task
+from cronfan_worker.shared_slots import Board
+
+log = logging.getLogger("cronfan.worker")
+
+# Commands and async handlers are stopped without ending the process, unless that takes longer than this.
+_GENTLE_STOP_SECONDS = 2.0
+
+
+class Executor:
+    def __init__(self, app: App, database: Database, board: Board) -> None:
+        self._app, self._database, self._board = app, database, board
+        self._loop = EventLoop()
+
+    def execute(self, task: Task, thread: int) -> None:
+        """Run the task and fill in its result. This never raises."""
+        ctx = Attempt(self._app, self._database, task, self._board, thread)
+        job, began = task.origin.job, time.monotonic()
+        if ctx.timeout is not None:
+            ctx.deadline = began + ctx.timeout
+            ctx.margin = _GENTLE_STOP_SECONDS if isinstance(job.handler.function, Command) else 0
+        self._board.occupy(
+            thread, task.item.id, began, ctx.deadline + ctx.margin, job.definition.concurrency is not None
+        )
+        outer = current_context.set(ctx)
+        failure = None
+        try:
+            if self._app.wrappers or tracing.enabled():
+                self._call_wrapped(ctx, task)
+            else:
+                self._call(ctx, task)
+            committed = ctx.commit()
+            task.recorded = committed is not None
+            if committed is False:
+                log.warning("The item was given to another worker meanwhile, so its writes were rolled back")
+        except BaseException as error:
+            failure = error
+        ctx.close()
+        ctx.move_deadline(math.inf)
+        task.seconds = time.monotonic() - began
+        if failure is not None or ctx.exit_code is not None:
+            task.outcome = self._outcome(ctx, task, failure, began)
+        current_context.reset(outer)
+        self._board.vacate(thread)
+
+    def close(self) -> None:
+        self._loop.close()
+
+    def _call_wrapped(self, ctx: Attempt, task: Task) -> None:
+        with ExitStack() as stack:
+            trace = task.item.trace or task.origin.trace
+            stack.enter_context(tracing.span(f"process {ctx.job}", trace, ctx.log_fields, consumer=True))
+            for wrapper in self._app.wrappers:
+                stack.enter_context(wrapper(ctx))
+            try:
+                self._call(ctx, task)
+            except BaseException:
+                # Now, or a wrapper that swallows the error would get half of the handler's writes committed.
+                ctx.discard()
+                raise
+
+    def _call(self, ctx: Attempt, task: Task) -> None:
+        handler = task.origin.job.handler
+        if handler.takes_payload:
+            result = handler.function(ctx, handler.codec.decode(task.item.payload))
+        else:
+            result = handler.function(ctx)
+        if result is not None and inspect.isawaitable(result):
+            ctx.margin = _GENTLE_STOP_SECONDS
+            ctx.move_deadline(ctx.deadline)
+            self._loop.run(ctx, result)
+
+    def _outcome(self, ctx: Attempt, task: Task, error: BaseException | None, began: float) -> Outcome:
+        outcome = partial(
+            Outcome, task.item.id, task.origin.token, seconds=task.seconds, exit_code=ctx.exit_code, output=ctx.output
+        )
+        if error is None:
+            return outcome(Ending.DONE)
+        if isinstance(error, Snooze):
+            return outcome(Ending.SNOOZED, snooze=getattr(error, "seconds", 0))
+        if isinstance(error, Reject):
+            ending = Ending.REJECTED
+        else:
+            ending = Ending.INTERRUPTED if self._database.is_outage(error, since=began) else Ending.FAILED
+        return outcome(ending, error_text(error), traceback_text(error))

@@ -1,0 +1,63 @@
+"""The threads that run handlers."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from cronfan_worker.process.tasks import Task
+
+
+class Pool:
+    """Threads are woken only as told: quick handlers run faster on one thread than fighting for the GIL."""
+
+    def __init__(self, threads: int, execute: Callable[[Task, int], None], on_idle: Callable[[], object]) -> None:
+        self.ready: deque[Task] = deque()
+        self.finished: deque[Task] = deque()
+        self._threads, self._execute, self._on_idle = threads, execute, on_idle
+        self._started = 0
+        self._awake = 0
+        self._work = threading.Condition(threading.Lock())
+
+    def keep_awake(self, threads: int) -> None:
+        """Have up to that many threads at work on the ready tasks."""
+        with self._work:
+            more = min(min(threads, self._threads) - self._awake, len(self.ready))
+            for _ in range(more):
+                if self._started > self._awake:
+                    self._work.notify()
+                else:
+                    threading.Thread(
+                        target=self._run, args=[self._started], name="cronfan-handler", daemon=True
+                    ).start()
+                    self._started += 1
+                self._awake += 1
+
+    def take_back(self) -> list[Task]:
+        """Remove the tasks that have not started."""
+        return drain(self.ready)
+
+    def _run(self, thread: int) -> None:
+        ready, finished, execute = self.ready, self.finished, self._execute
+        while True:
+            try:
+                task = ready.popleft()
+            except IndexError:
+                self._on_idle()
+                with self._work:
+                    if not ready:
+                        self._awake -= 1
+                        self._work.wait()
+                continue
+            execute(task, thread)
+            finished.append(task)
+
+
+def drain(tasks: deque[Task]) -> list[Task]:
+    """Empty a deque that other threads use too."""
+    taken = []
+    try:
+        for _ in range(len(tasks)):
+            taken.append(tasks.popleft())
+    except IndexError:
+        pass
+    return taken

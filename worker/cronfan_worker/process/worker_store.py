@@ -1,0 +1,120 @@
+"""A worker process's dealings with the database: its registration, its claims and their outcomes."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from cronfan import App, Job, Period
+from cronfan.model.item_states import Ending, ItemState, Standing
+from cronfan.runtime.processes import new_id, process_name
+from cronfan.store import claims, durations, jobs, outcomes, runs, workers
+from cronfan.store.claims import Claim
+from cronfan.store.db.database import Database
+from cronfan.store.durations import Histogram
+from cronfan.store.outcomes import Outcome
+from cronfan.store.workers import Worker
+from cronfan_worker.process.prefetch import MAX_BATCH
+from cronfan_worker.process.tasks import Origin, Task
+
+log = logging.getLogger("cronfan.worker")
+
+# While claims come back full, each starts where the last did. Rows that commit late lie before that, so this often
+# a claim starts from the front.
+_BOOKMARK_SECONDS = 1.0
+
+
+class Ledger:
+    def __init__(self, app: App, database: Database, worker_id: int, *, alone: bool) -> None:
+        self._database, self._worker_id, self._alone = database, worker_id, alone
+        self._definitions = app.definitions()
+        self._name = process_name()
+        self._histograms: dict[str, Histogram] = defaultdict(Histogram)
+        self._bookmarks: dict[str, tuple[datetime, float]] = {}
+        self._run = lru_cache(maxsize=256)(self._read_run)
+
+    def register(self, job_names: Collection[str], threads: int, transport: str) -> None:
+        lease = self._database.settings.lease_seconds
+        with self._database.write() as tx:
+            jobs.introduce(tx, {name: self._definitions[name] for name in job_names})
+            worker = Worker(
+                self._worker_id, self._name, sorted(job_names), threads, self._alone, transport, lease, tx.now, tx.now
+            )
+            workers.register(tx, worker)
+
+    def claim(self, job: Job[Any], limit: int, ids: Sequence[int] | None) -> tuple[Claim, list[Task]]:
+        since, until = self._bookmarks.pop(job.name, (None, 0.0))
+        if time.monotonic() >= until:
+            since, until = None, time.monotonic() + _BOOKMARK_SECONDS
+        request = claims.Request(job.name, self._worker_id, new_id(), limit, self._alone, ids, since)
+        if job.definition.limited:
+            with self._database.write() as tx:
+                claim = claims.claim_within_limits(tx, request, job.definition)
+        else:
+            with self._database.write_once() as tx:
+                claim = claims.claim(tx, request)
+        if claim.reached and claim.used == limit >= MAX_BATCH // 2:
+            self._bookmarks[job.name] = claim.reached, until
+        now = time.monotonic()
+        origins = {
+            run_id: Origin(job, request.token, now, *self._run(run_id))
+            for run_id in {item.run_id for item in claim.items}
+        }
+        return claim, [Task(item, origins[item.run_id]) for item in sorted(claim.items)]
+
+    def record(self, job: str, tasks: Sequence[Task]) -> None:
+        """Commit the outcomes. After an error it can be called again: the tokens make a repeat harmless."""
+        if done := [(task.item.id, task.origin.token) for task in tasks if not task.outcome and not task.recorded]:
+            with self._database.write_once() as tx:
+                outcomes.complete(tx, done)
+        if others := [(task, task.outcome) for task in tasks if task.outcome]:
+            with self._database.write() as tx:
+                moved = outcomes.settle(tx, job, self._definitions[job], self._name, [outcome for _, outcome in others])
+            for task, outcome in others:
+                if outcome.error and task.item.id in moved:
+                    _log_failure(task, outcome, moved[task.item.id])
+        observe = self._histograms[job].observe
+        for task in tasks:
+            if task.seconds is not None:
+                observe(task.seconds)
+
+    def save_durations(self) -> None:
+        if self._histograms:
+            histograms, self._histograms = self._histograms, defaultdict(Histogram)
+            with self._database.write() as tx:
+                durations.add(tx, histograms)
+
+    def release_strays(self, held: Collection[int]) -> None:
+        """Hand back what the database says this process has, but it does not: a claim whose reply was lost."""
+        with self._database.write() as tx:
+            if worker := workers.lock(tx, self._worker_id):
+                workers.release(tx, worker, returned, keep=held)
+
+    def sign_off(self) -> None:
+        self.save_durations()
+        with self._database.write() as tx:
+            if worker := workers.lock(tx, self._worker_id):
+                workers.retire(tx, worker, returned)
+
+    def _read_run(self, run_id: int) -> tuple[Period | None, str | None]:
+        if not run_id:
+            return None, None
+        with self._database.read() as tx:
+            run = runs.get(tx, run_id)
+        return run.period, run.trace
+
+
+def returned(item_id: int, token: int) -> Outcome:
+    return Outcome(item_id, token, Ending.RETURNED)
+
+
+def _log_failure(task: Task, outcome: Outcome, item: Standing) -> None:
+    period = task.origin.period.key if task.origin.period else None
+    fields = {"job": task.origin.job.name, "period": period, "key": task.item.key, "attempt": task.item.attempts + 1}
+    if item.state is ItemState.DEAD:
+        log.error("Item is dead: %s", outcome.error, extra=fields | {"traceback": outcome.traceback})
+    elif item.state is ItemState.QUEUED:
+        log.warning("Item failed, and runs again in %.1f s: %s", item.wait, outcome.error, extra=fields)

@@ -1,0 +1,1 @@
+"""The `cronfan worker` process, which starts, watches and replaces worker processes."""
