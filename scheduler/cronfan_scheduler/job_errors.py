@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from sqlalchemy.exc import DBAPIError
 
 from cronfan.errors import NotLeader
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 
 
 @contextmanager
-def apart(complaints: Complaints, doing: str) -> Iterator[None]:
+def log_and_continue(error_log: ThrottledLog, doing: str) -> Iterator[None]:
     """Log an error and go on, unless it would hit every other job as well."""
     try:
         yield
     except Exception as error:
         if isinstance(error, NotLeader) or (isinstance(error, DBAPIError) and error.connection_invalidated):
             raise
-        complaints.report(doing, error)
+        error_log.report(doing, error)

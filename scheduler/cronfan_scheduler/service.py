@@ -5,9 +5,9 @@ import threading
 import time
 
 from cronfan import App
-from cronfan.runtime.health import Pulse
+from cronfan.runtime.health import HealthFile
 from cronfan.runtime.processes import new_id, process_name
-from cronfan.runtime.reconnect import Complaints, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store import jobs, schema
 from cronfan.store.db.database import Database
 from cronfan_scheduler.election.elector import Elector
@@ -24,20 +24,20 @@ def run_scheduler(app: App, app_reference: str, stop: threading.Event) -> None:
     settings, holder = app.settings, new_id()
     database = Database(settings, owner=holder)
     definitions = app.definitions()
-    complaints = Complaints(log)
+    error_log = ThrottledLog(log)
     schema.wait_until_ready(database, stop)
-    keep_trying(lambda: database.transact(lambda tx: jobs.define(tx, definitions)), "store the jobs", complaints, stop)
+    keep_trying(lambda: database.transact(lambda tx: jobs.define(tx, definitions)), "store the jobs", error_log, stop)
     log.info("Scheduler %s started (jobs: %d)", process_name(), len(definitions))
-    elector, pulse = Elector(database, holder), Pulse(settings, "scheduler")
+    elector, health_file = Elector(database, holder), HealthFile(settings, "scheduler")
     leadership: Leadership | None = None
     try:
         while not stop.is_set():
             try:
                 term = elector.campaign()
                 if leadership is None or time.monotonic() - leadership.last_round < settings.lease_seconds:
-                    pulse.beat()
+                    health_file.beat()
             except Exception as error:
-                complaints.report("hold an election", error)
+                error_log.report("hold an election", error)
                 term = None
             if leadership is not None and leadership.term != term:
                 log.warning("No longer the leader")
@@ -50,19 +50,19 @@ def run_scheduler(app: App, app_reference: str, stop: threading.Event) -> None:
     finally:
         if leadership is not None:
             leadership.end()
-        pulse.close()
-        _resign(elector, complaints)
+        health_file.close()
+        _resign(elector, error_log)
         log.info("Scheduler stopped")
 
 
-def _resign(elector: Elector, complaints: Complaints) -> None:
+def _resign(elector: Elector, error_log: ThrottledLog) -> None:
     """In a thread, so that a locked or unreachable database cannot hold up the exit. The lease then just expires."""
 
     def resign() -> None:
         try:
             elector.resign()
         except Exception as error:
-            complaints.report("hand over the lease", error)
+            error_log.report("hand over the lease", error)
 
     thread = threading.Thread(target=resign, name="cronfan-resign", daemon=True)
     thread.start()

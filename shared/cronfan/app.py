@@ -44,7 +44,7 @@ class App:
     ) -> None:
         self.settings = load_settings(**settings)
         self.session_factory = session_factory or Session
-        self.wrappers: list[Callable[[Context], AbstractContextManager[Any]]] = []
+        self._wrappers: list[Callable[[Context], AbstractContextManager[Any]]] = []
         self._to_import = [include] if isinstance(include, str) else list(include)
         self._jobs: dict[str, Job[Any]] = {}
 
@@ -97,15 +97,15 @@ class App:
 
     def on_dead(self, hook: DeadHook) -> DeadHook:
         """Register a function to run, on a worker, each time an item dies."""
-        self.add_hook(DEAD_HOOK, Handler(DEAD_HOOK, hook_handler(hook), Event[DeadItem]))
+        self._add_hook(DEAD_HOOK, Handler(DEAD_HOOK, hook_handler(hook), Event[DeadItem]))
         return hook
 
     def around_item(self, wrapper: Wrapper) -> Wrapper:
         """Register a context manager, or a generator that yields once, to wrap each handler call."""
-        self.wrappers.append(contextmanager(wrapper) if isgeneratorfunction(wrapper) else wrapper)
+        self._wrappers.append(contextmanager(wrapper) if isgeneratorfunction(wrapper) else wrapper)
         return wrapper
 
-    def add_hook(self, name: str, handler: Handler) -> None:
+    def _add_hook(self, name: str, handler: Handler) -> None:
         self._add(name, handler, Definition())
 
     def _add(self, name: str, handler: Handler, definition: Definition) -> Job[Any]:

@@ -38,10 +38,10 @@ class Context(ABC):
 
     @property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":
-        return logging.LoggerAdapter(logging.getLogger(f"cronfan.job.{self.job}"), self.log_fields)
+        return logging.LoggerAdapter(logging.getLogger(f"cronfan.job.{self.job}"), self._log_fields)
 
     @property
-    def log_fields(self) -> dict[str, object]:
+    def _log_fields(self) -> dict[str, object]:
         period = self.period.key if self.period else None
         return {"job": self.job, "period": period, "key": self.key, "attempt": self.attempt}
 
@@ -56,7 +56,7 @@ class Context(ABC):
 
     @property
     @abstractmethod
-    def open_session(self) -> Session | None:
+    def _open_session(self) -> Session | None:
         """The session, if the handler has used it."""
 
 

@@ -28,10 +28,10 @@ class Retry:
             raise ConfigError(f"Retry: {error}") from None
         vars(self).update(attempts=attempts, delay=first, max_delay=longest, jitter=float(jitter))
 
-    def wait(self, failures: int, luck: float) -> float:
-        """Seconds to wait after that many failures; `luck`, from 0 to 1, picks the jitter."""
+    def wait(self, failures: int, random_fraction: float) -> float:
+        """Seconds to wait after that many failures; `random_fraction`, from 0 to 1, picks the jitter."""
         try:
             base = min(math.ldexp(self.delay, failures - 1), self.max_delay)
         except OverflowError:
             base = self.max_delay
-        return base * (1 + self.jitter * luck)
+        return base * (1 + self.jitter * random_fraction)

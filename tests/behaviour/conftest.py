@@ -11,7 +11,7 @@ from cronfan import App
 from cronfan.store import outbox
 from cronfan_scheduler.delivery.relay import Relay
 from cronfan_tools.testing import Harness
-from cronfan_worker.transports.rabbitmq import BrokerFeed
+from cronfan_worker.transports.rabbitmq import RabbitMQTransport
 from tests.support.setups import setups
 from tests.support.waiting import wait_for
 
@@ -35,18 +35,18 @@ class BrokerStage(Stage):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self._relay = Relay(self.term, threading.Event())
-        self._feed = BrokerFeed(self.database.settings, list(self.app.jobs), 500, lambda: None)
+        self._transport = RabbitMQTransport(self.database.settings, list(self.app.jobs), 500, lambda: None)
         self._cleanup.callback(self._relay.close)
-        self._cleanup.callback(self._feed.close)
+        self._cleanup.callback(self._transport.close)
 
     def _run_items(self):
         moved = self._relay.relay()
         with self.database.read() as tx:
-            published = [job for job in self.app.jobs if outbox.unprompted(tx, job, 1)]
+            published = [job for job in self.app.jobs if outbox.without_rows(tx, job, 1)]
         for job in published:
-            wait_for(lambda job=job: job in self._feed.waiting(), every=0.002)
-            claim = self._feed.take(job, 100, partial(self._run_batch, job))
-            self._feed.finished(job, [item.id for item in claim.items], 500)
+            wait_for(lambda job=job: job in self._transport.waiting(), every=0.002)
+            claim = self._transport.take(job, 100, partial(self._run_batch, job))
+            self._transport.finished(job, [item.id for item in claim.items], 500)
             moved += claim.used
         return moved
 

@@ -154,7 +154,7 @@ def test_a_broken_schedule_or_source_holds_up_no_other_job(app, stage):
     harness.sql("UPDATE cronfan_jobs SET definition = '{' WHERE name = 'bad-json'")
     harness.sql("UPDATE cronfan_jobs SET definition = replace(definition, '0 * *', '61 * *') WHERE name = 'bad-cron'")
     problems = []
-    harness._complaints.report = lambda doing, error: problems.append(doing)
+    harness._error_log.report = lambda doing, error: problems.append(doing)
 
     harness.advance(hours=1)
 
@@ -172,7 +172,7 @@ def test_owed_periods_become_runs_a_batch_at_a_time(app, stage):
     harness.advance(days=30, outage=True)
 
     for _ in range(3):
-        planner.plan_runs(harness.term, harness._complaints)
+        planner.plan_runs(harness.term, harness._error_log)
 
     assert len(harness.runs("tick")) + status(app).jobs[0].owed_periods == 30 * 86400
     assert len(harness.runs("tick")) == 100

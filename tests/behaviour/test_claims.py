@@ -17,11 +17,11 @@ from cronfan.store.db.engines import Begin
 from cronfan.store.outcomes import Outcome
 from cronfan_scheduler.delivery.reconciler import Reconciler, reconcile_without_broker
 from cronfan_scheduler.maintenance.rescuer import Rescuer
-from cronfan_worker.process.worker_store import Ledger, returned
+from cronfan_worker.process.worker_store import WorkerStore, returned
 
 
-def new_worker(harness, *, alone=False):
-    ledger = Ledger(harness.app, harness.database, new_id(), alone=alone)
+def new_worker(harness, *, isolated=False):
+    ledger = WorkerStore(harness.app, harness.database, new_id(), isolated=isolated)
     ledger.register(list(harness.app.jobs), 1, "table")
     return ledger
 
@@ -71,7 +71,7 @@ def test_a_lost_worker_costs_no_attempt_and_cannot_finish_or_claim(app, job, sta
 
     assert let_pass(harness, Rescuer(harness.term), 20) > 0
     assert claim(new_worker(harness), job, [stale.item.id]) == [], "a suspect runs only in a process of its own"
-    (fresh,) = claim(new_worker(harness, alone=True), job)
+    (fresh,) = claim(new_worker(harness, isolated=True), job)
     lost.record(job.name, [stale])
     stale.outcome = Outcome(stale.item.id, stale.origin.token, Ending.REJECTED, "too late")
     lost.record(job.name, [stale])
@@ -108,7 +108,7 @@ def test_giving_up_a_worker_frees_the_locks_of_its_handlers(app, job, stage):
 
     with suppress(DBAPIError), frozen.engine(Begin.HANDLER).connect() as connection:
         # On SQLite, a frozen writer stops everyone, the leader included.
-        if frozen.dialect != "sqlite":
+        if frozen.dialect.name != "sqlite":
             job.enqueue(key="chained", session=connection)
         with harness.database.write() as tx:
             workers.retire(tx, workers.lock(tx, worker._worker_id), returned)
@@ -172,7 +172,7 @@ def test_lost_messages_are_replaced_but_a_slow_backlog_is_not(app, job, stage):
     harness.sql("DELETE FROM cronfan_outbox")
     assert reconcile_without_broker(harness.term) == 3
     with harness.database.read() as tx:
-        assert outbox.unprompted(tx, job.name, 10) == set()
+        assert outbox.without_rows(tx, job.name, 10) == set()
 
 
 def test_a_lost_item_is_not_hidden_by_a_row_from_before_its_cancellation(app, job, stage):

@@ -91,7 +91,7 @@ def test_a_row_that_commits_after_a_later_one_still_runs(app, stage):
     with Session(harness.engine) as slow:
         job.enqueue(key="early id", session=slow)
         # SQLite has one writer, so there ids cannot commit out of order.
-        if harness.database.dialect != "sqlite":
+        if harness.database.dialect.name != "sqlite":
             job.enqueue(key="late id")
             harness.drain()
             assert seen == ["late id"]
@@ -258,7 +258,7 @@ def test_enqueue_beside_an_open_session_never_deadlocks(app, stage):
     harness.drain()
 
     (item,) = harness.items(outer)
-    if harness.database.dialect == "sqlite":
+    if harness.database.dialect.name == "sqlite":
         assert "session=ctx.session" in item.last_error
     else:
         assert item.state == harness.items(inner)[0].state == "done"

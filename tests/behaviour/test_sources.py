@@ -110,7 +110,7 @@ def test_a_run_ends_only_after_its_last_page_and_an_empty_one_succeeds(app, stag
             if number == 4:
                 while harness._run_items():
                     pass
-                finisher.finish_runs(harness.term, harness._complaints)
+                finisher.finish_runs(harness.term, harness._error_log)
                 midway.extend((run.state, run.counts.done) for run in harness.runs(job) if run.period == "6")
             yield Item(number)
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from cronfan.runtime.health import Pulse
+from cronfan.runtime.health import HealthFile
 from cronfan.settings import load_settings
 from tests.servers import free_port
 
@@ -117,15 +117,15 @@ def test_next_needs_no_database(cronfan):
 
 def test_health_follows_the_pulse_without_a_database(cronfan, tmp_path):
     assert cronfan("health").code == 1
-    pulse = Pulse(load_settings(health_dir=tmp_path), "worker")
-    pulse.beat()
+    health_file = HealthFile(load_settings(health_dir=tmp_path), "worker")
+    health_file.beat()
     try:
         assert cronfan("health", lease_seconds=3600).code == 0
         os.utime(next(tmp_path.glob("cronfan-*")), (0, 0))
         stalled = cronfan("health")
         assert stalled.code == 1 and "stalled" in stalled.out
     finally:
-        pulse.close()
+        health_file.close()
 
 
 def test_the_shell_completes_job_names(shop, monkeypatch):

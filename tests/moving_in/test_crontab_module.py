@@ -127,7 +127,7 @@ def test_names_come_from_the_programs_and_never_repeat(import_crontab):
 def test_awkward_text_stays_text(import_crontab, monkeypatch, tmp_path, seed):
     monkeypatch.chdir(tmp_path)
     source = import_crontab(awkward_crontab(seed)).out
-    programs = [job.handler.function for job in load(source).jobs.values()]
+    programs = [job._handler.function for job in load(source).jobs.values()]
     expected = import_crontab(awkward_crontab(seed), "--json").jobs
 
     assert len(programs) == 20

@@ -180,7 +180,7 @@ class Store(RuleBasedStateMachine):
         held, item = self.pick_held(pick)
         outcome = outcomes.Outcome(*held, ending, "an error", snooze=SNOOZE)
         with self.database.write() as tx:
-            moved = outcomes.settle(tx, JOB, self.job.definition, "worker", [outcome])
+            moved = outcomes.record(tx, JOB, self.job.definition, "worker", [outcome])
         assert list(moved) == ([held.item_id] if item else [])
         if item:
             item.end(ending, self.now)

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 
 from cronfan import App, ConfigError, InvalidItem, Retry, Snooze
 from cronfan.model.definition import read_definition
-from cronfan.model.item_states import FREE_INTERRUPTIONS, Ending, ItemState, Standing, after_claim
+from cronfan.model.item_states import FREE_INTERRUPTIONS, Ending, ItemState, ItemStatus, after_claim
 
 DAILY = {"schedule": "@daily", "catch_up": "all"}
 
@@ -114,7 +114,7 @@ def test_a_payload_is_checked_against_the_annotation_both_ways():
         pass
 
     job = App().job("a")(handler)
-    codec = job.handler.codec
+    codec = job._handler.codec
 
     assert codec.decode(codec.encode({"customerId": "7"})) == Customer(customerId=7)
     with pytest.raises(InvalidItem, match="customerId: Field required"):
@@ -140,9 +140,9 @@ def test_waits_double_up_to_the_cap():
     [(Ending.FAILED, 3), (Ending.TIMED_OUT, 3), (Ending.LOST, 4), (Ending.INTERRUPTED, FREE_INTERRUPTIONS + 3)],
 )
 def test_every_kind_of_failure_comes_to_an_end(ending, claims):
-    item, states = Standing(ItemState.RUNNING), []
+    item, states = ItemStatus(ItemState.RUNNING), []
     for _ in range(claims):
-        item = after_claim(item, ending, Retry(attempts=3), cancelling=False, snooze=0, luck=0)
+        item = after_claim(item, ending, Retry(attempts=3), cancelling=False, snooze=0, jitter=0)
         states.append(item.state)
 
     assert states == ["queued"] * (claims - 1) + ["dead"]

@@ -116,7 +116,7 @@ def test_the_retry_command_is_safe_to_paste_from_raw_json(key):
 
 def test_a_dead_letter_fits_the_management_ui_and_a_prompt_is_plain_json():
     assert len(messages.dead_letter(dead_item("k", "🙂" * 200_000), "🙂" * 16_000)) < 50_000
-    prompt = messages.prompt(7, "bill", None, 'é"')
+    prompt = messages.work_message(7, "bill", None, 'é"')
     assert json.loads(prompt) == {"v": 1, "id": 7, "job": "bill", "period": None, "key": 'é"'}
     bodies = [prompt, b'{"id": 8, "v": 2}', b"\x80", b"", b"[]", b'{"id": true}', b"[" * 100_000]
     assert [messages.item_id_of(body) for body in bodies] == [7, 8, None, None, None, None, None]

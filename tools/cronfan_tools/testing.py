@@ -17,7 +17,7 @@ from cronfan.admin.reports import RunReport, Selection
 from cronfan.durations import Duration, to_seconds
 from cronfan.model.item_states import Ending, ItemState, Lane
 from cronfan.runtime.processes import new_id
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import backlog, jobs, leader, outbox, runs, schema
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
@@ -29,14 +29,14 @@ from cronfan_scheduler.maintenance import pruner
 from cronfan_scheduler.runs import finisher, planner, starter
 from cronfan_worker.process.executor import Executor
 from cronfan_worker.process.tasks import Task
-from cronfan_worker.process.worker_store import Ledger
-from cronfan_worker.shared_slots import Board
+from cronfan_worker.process.worker_store import WorkerStore
+from cronfan_worker.shared_slots import SharedSlots
 
 _BATCH = 100
 _MOST_WAITS = 2000
 
 
-class _Raising(Complaints):
+class _Raising(ThrottledLog):
     """A service logs an error and goes on; a test should fail."""
 
     def report(self, doing: str, error: BaseException) -> None:
@@ -57,7 +57,7 @@ class Harness:
         self.now = _moment(now) if now else datetime.now(UTC)
         self._twice = twice
         self._throttled_until: dict[str, datetime] = {}
-        self._complaints = _Raising(logging.getLogger("cronfan.testing"))
+        self._error_log = _Raising(logging.getLogger("cronfan.testing"))
         with ExitStack() as stack:
             url = database_url or f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/cronfan.db"
             settings = app.settings.model_copy(update={"database_url": url})
@@ -67,13 +67,13 @@ class Harness:
             app.database = self.database
             schema.migrate(self.database)
             self.term = self._lead()
-            board = Board(1)
-            stack.callback(board.close)
-            self._executor = Executor(app, self.database, board)
+            slots = SharedSlots(1)
+            stack.callback(slots.close)
+            self._executor = Executor(app, self.database, slots)
             stack.callback(self._executor.close)
-            self._ledger = Ledger(app, self.database, new_id(), alone=False)
-            self._ledger.register(list(app.jobs), 1, "table")
-            stack.callback(self._ledger.sign_off)
+            self._store = WorkerStore(app, self.database, new_id(), isolated=False)
+            self._store.register(list(app.jobs), 1, "table")
+            stack.callback(self._store.sign_off)
             self._cleanup = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -92,7 +92,7 @@ class Harness:
 
     def session(self) -> Session:
         """A session on the harness's database, for arranging and checking the app's data."""
-        return Session(self.database.engine() if self.database.dialect == "sqlite" else self.engine)
+        return Session(self.database.engine() if self.database.dialect.name == "sqlite" else self.engine)
 
     def advance(self, time: Duration | datetime | str = 0, *, outage: bool = False, **parts: float) -> None:
         """Move the clock by a duration, such as `days=31`, or to a time. Everything runs as it falls due on the way.
@@ -157,7 +157,7 @@ class Harness:
     def _work(self) -> None:
         self._throttled_until = {name: until for name, until in self._throttled_until.items() if until > self.now}
         passes = (finisher.finish_runs, planner.plan_runs, starter.start_runs, pruner.prune)
-        while sum(each(self.term, self._complaints) for each in passes) + self._fan_out() + self._run_items():
+        while sum(each(self.term, self._error_log) for each in passes) + self._fan_out() + self._run_items():
             pass
 
     def _fan_out(self) -> int:
@@ -177,11 +177,11 @@ class Harness:
 
     def _run_batch(self, name: str, ids: Sequence[int] | None) -> Claim:
         job = self.app.jobs[name]
-        claim, tasks = self._ledger.claim(job, _BATCH, ids)
+        claim, tasks = self._store.claim(job, _BATCH, ids)
         for task in tasks:
             self._execute(task)
         if tasks:
-            self._ledger.record(name, tasks)
+            self._store.record(name, tasks)
         elif claim.wait is not None:
             self._throttled_until[name] = self.now + timedelta(seconds=claim.wait, microseconds=1)
         return claim

@@ -19,7 +19,7 @@ class Slot(NamedTuple):
     """The job has a concurrency limit, which the handler would break by outliving the lease."""
 
 
-class Board:
+class SharedSlots:
     def __init__(self, threads: int, descriptor: int | None = None) -> None:
         size = 8 * (_HEADER + _SLOT * threads)
         if descriptor is None:
@@ -51,7 +51,7 @@ class Board:
     def vacate(self, thread: int) -> None:
         self._cells[_HEADER + _SLOT * thread] = 0
 
-    def slots(self) -> list[Slot]:
+    def occupied(self) -> list[Slot]:
         cells = self._cells.tolist()
         rows = (cells[_HEADER + _SLOT * thread :][:_SLOT] for thread in range(self._threads))
         return [Slot(int(item_id), since, deadline, bool(flag)) for item_id, since, deadline, flag in rows if item_id]

@@ -50,7 +50,7 @@ class Reconciler:
         if self._ready_messages(job):
             return 0
         with self._term.database.read() as tx:
-            missing = outbox.unprompted(tx, job, _MOST_AT_ONCE)
+            missing = outbox.without_rows(tx, job, _MOST_AT_ONCE)
         if lost := missing & watch.missing:
             # The broker does not tell which messages a throttled worker holds, and those come up again and again.
             watch.wait_leases = min(watch.wait_leases * 2, _LONGEST_WAIT_LEASES) if lost & watch.restored else 1
@@ -71,7 +71,7 @@ def reconcile_without_broker(term: Term) -> int:
         missing: set[int] | None = None
         while missing is None or len(missing) == _MOST_AT_ONCE:
             with term.database.read() as tx:
-                missing = outbox.unprompted(tx, job, _MOST_AT_ONCE)
+                missing = outbox.without_rows(tx, job, _MOST_AT_ONCE)
             restored += _restore(term, job, missing)
     for job in with_dead_rows:
         with term.write() as tx:

@@ -12,7 +12,7 @@ from cronfan.broker.publisher import Publisher
 from cronfan.broker.queues import Queues
 from cronfan.errors import BrokerError
 from cronfan.model.item_states import ItemState, Lane
-from cronfan.runtime.reconnect import Complaints, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store import items, outbox
 from cronfan.store.db.listener import listen
 from cronfan.store.db.transaction import Tx
@@ -41,7 +41,7 @@ class Relay:
         self._settings = term.database.settings
         self._broker = BrokerAccess(self._settings, "relay")
         self._publisher: Publisher | None = None
-        self._complaints = Complaints(log)
+        self._error_log = ThrottledLog(log)
         self._depth: dict[str, int] = {}
         """For each declared queue, the most that it can hold now: its last known depth plus what was sent since."""
         self._held_until: dict[str, float] = {}
@@ -53,7 +53,7 @@ class Relay:
         with contextlib.suppress(Exception):
             while not self._stop.is_set():
                 wake.clear()
-                if keep_trying(self.relay, "relay items", self._complaints, self._stop) < BATCH // 10:
+                if keep_trying(self.relay, "relay items", self._error_log, self._stop) < BATCH // 10:
                     wake.wait(min(self._settings.poll_seconds, _FULL_WINDOW_SECONDS if self._held_until else 60))
         self.close()
 
@@ -88,7 +88,7 @@ class Relay:
                 if room := self._room(queues, queue):
                     due = outbox.due(tx, job, Lane.WORK, min(room, BATCH))
                     self._depth[queue] += len(due)
-                    rows += _prompts(tx, job, queue, due)
+                    rows += _work_messages(tx, job, queue, due)
             if now >= self._dead_rows_at:
                 jobs = outbox.jobs_with_due_rows(tx, Lane.DEAD)
                 self._dead_rows_at = now if jobs else now + self._settings.poll_seconds
@@ -117,15 +117,17 @@ class Relay:
 
     def _hold(self, queue: str, error: BrokerError) -> None:
         if not self._stop.is_set():
-            self._complaints.report(f"publish to {queue}", error)
+            self._error_log.report(f"publish to {queue}", error)
         self._held_until[queue] = time.monotonic() + _REFUSED_SECONDS
 
 
-def _prompts(tx: Tx, job: str, queue: str, due: Sequence[Any]) -> list[_Row]:
+def _work_messages(tx: Tx, job: str, queue: str, due: Sequence[Any]) -> list[_Row]:
     addresses = outbox.addresses(tx, [item_id for _, item_id in due])
     return [
         _Row(
-            row_id, queue, messages.prompt(item_id, job, to.period, to.key) if (to := addresses.get(item_id)) else None
+            row_id,
+            queue,
+            messages.work_message(item_id, job, to.period, to.key) if (to := addresses.get(item_id)) else None,
         )
         for row_id, item_id in due
     ]

@@ -8,7 +8,7 @@ from cronfan.broker import dead_letters, messages
 from cronfan.model.item_states import ItemState, Lane
 from cronfan.store import backlog, items, jobs, outbox
 from cronfan.store.leader import Term
-from cronfan.store.outbox import Prompt
+from cronfan.store.outbox import OutboxRow
 from cronfan_scheduler.delivery.broker_access import BrokerAccess
 
 # Going through the queue hides its messages from the UI, so it gets at most this share of the time.
@@ -67,7 +67,7 @@ class Sweeper:
         missing = defaultdict(list)
         for item_id, (job, died_at) in deaths.items():
             if item_id not in kept and job not in on_their_way:
-                missing[job].append(Prompt(item_id, died_at, Lane.DEAD))
-        for job, prompts in missing.items():
+                missing[job].append(OutboxRow(item_id, died_at, Lane.DEAD))
+        for job, rows in missing.items():
             with self._term.write() as tx:
-                outbox.add(tx, job, prompts)
+                outbox.add(tx, job, rows)

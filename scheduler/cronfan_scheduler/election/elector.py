@@ -29,7 +29,7 @@ class Elector:
         asked_at = time.monotonic()
         with self._database.write() as tx:
             # Whatever kept SQLite's write lock from this process kept it from the leader too, who gets the first turn.
-            waited = tx.dialect == "sqlite" and time.monotonic() - asked_at > self._lease_seconds / 5
+            waited = tx.dialect.name == "sqlite" and time.monotonic() - asked_at > self._lease_seconds / 5
             if waited and lease.holder not in (None, self._holder):
                 return None
             number = leader.take(tx, self._holder, process_name(), self._lease_seconds)

@@ -12,7 +12,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from cronfan import App
 from cronfan.errors import NotLeader
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store.leader import Term
 from cronfan_scheduler.delivery import reconciler
 from cronfan_scheduler.fan_out.scanners import Scanners
@@ -35,7 +35,7 @@ class Leadership:
         self.last_round = time.monotonic()
         settings = term.database.settings
         self._ended = threading.Event()
-        self._complaints = Complaints(log)
+        self._error_log = ThrottledLog(log)
         self._scanners = Scanners(app, app_reference, term)
         self._closers: list[Callable[[], object]] = [self._scanners.close]
         self._timer = BackgroundScheduler(
@@ -85,15 +85,15 @@ class Leadership:
             return None if self._ended.is_set() else duty()
         except Exception as error:
             if not isinstance(error, NotLeader) and not self._ended.is_set():
-                self._complaints.report(doing, error)
+                self._error_log.report(doing, error)
             return None
 
     def _advance_runs(self) -> None:
         # Finishing comes first, so that a run which is over blocks and skips nothing.
         steps: dict[str, Callable[[], object]] = {
-            "finish runs": partial(finisher.finish_runs, self.term, self._complaints),
-            "plan runs": partial(planner.plan_runs, self.term, self._complaints),
-            "start runs": partial(starter.start_runs, self.term, self._complaints),
+            "finish runs": partial(finisher.finish_runs, self.term, self._error_log),
+            "plan runs": partial(planner.plan_runs, self.term, self._error_log),
+            "start runs": partial(starter.start_runs, self.term, self._error_log),
             "fan out": self._scanners.tend,
         }
         busy_until = 0.0
@@ -106,5 +106,5 @@ class Leadership:
                 return
 
     def _prune(self) -> None:
-        while pruner.prune(self.term, self._complaints) and not self._ended.wait(_BUSY_PAUSE_SECONDS):
+        while pruner.prune(self.term, self._error_log) and not self._ended.wait(_BUSY_PAUSE_SECONDS):
             pass

@@ -120,7 +120,7 @@ def _pages(job: Job[Any], scan: Scan) -> Any:
         for item in _items(job, scan):
             if not isinstance(item, Item):
                 raise InvalidItem(f"a source yields Item(key, payload), not {type(item).__name__}")
-            row = job.encode(item.key, item.payload)
+            row = job._encode(item.key, item.payload)
             # Dumped at once if it is the source's own, which may change it in place for the next item.
             newest = (item.key, None) if item.cursor is None else (None, dump_cursor(item.cursor))
             page.rows.append(row)
@@ -139,8 +139,8 @@ def _pages(job: Job[Any], scan: Scan) -> Any:
 
 
 def _items(job: Job[Any], scan: Scan) -> Iterable[Any]:
-    assert job.source is not None
-    listed = job.source(scan)
+    assert job._source is not None
+    listed = job._source(scan)
     if inspect.iscoroutine(listed):
         listed = asyncio.run(listed)
     if keyset.is_query(listed):

@@ -8,7 +8,7 @@ from cronfan.app import load_app
 from cronfan.errors import NotLeader
 from cronfan.runtime.logs import configure_logging
 from cronfan.runtime.processes import adopt, catch_stop_signals, exit_now
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store.db.database import Database
 from cronfan.store.leader import Term
 from cronfan_scheduler.fan_out.scan import fan_out
@@ -21,7 +21,7 @@ def main() -> None:
     app = load_app(orders["app"])
     configure_logging(app.settings)
     term = Term(Database(app.settings, owner=orders["holder"]), orders["holder"], orders["term"])
-    complaints = Complaints(logging.getLogger("cronfan.scheduler"))
+    error_log = ThrottledLog(logging.getLogger("cronfan.scheduler"))
     with socket.socket(fileno=orders["socket"]) as parent, parent.makefile() as requests:
         parent.set_inheritable(False)
         parent.sendall(b"\n")
@@ -31,7 +31,7 @@ def main() -> None:
             except NotLeader:
                 pass
             except Exception as error:
-                complaints.report("store a page", error)
+                error_log.report("store a page", error)
             parent.sendall(b"\n")
     exit_now(0)
 

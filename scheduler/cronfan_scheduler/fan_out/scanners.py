@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from cronfan import App
 from cronfan.errors import CronfanError
 from cronfan.runtime.processes import describe_exit, spawn
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import runs
 from cronfan.store.leader import Term
 from cronfan_scheduler.fan_out.scan import begin_scan, fail_scan
@@ -63,10 +63,10 @@ class Scanners:
     """One process is kept warm, and more are started while runs wait. A job has one scan at a time."""
 
     def __init__(self, app: App, app_reference: str, term: Term) -> None:
-        self._jobs = {name: job for name, job in app.jobs.items() if job.source is not None}
+        self._jobs = {name: job for name, job in app.jobs.items() if job._source is not None}
         self._app_reference, self._term = app_reference, term
         self._scanners: list[_Scanner] = []
-        self._complaints = Complaints(log)
+        self._error_log = ThrottledLog(log)
         self._closed = False
         self._spawn_from = 0.0
         self._starting = threading.Lock()
@@ -82,7 +82,7 @@ class Scanners:
         began = waiting = False
         for run_id, name, due in wanted:
             if name not in self._jobs:
-                self._complaints.report(f"fan out {name}", CronfanError("this scheduler's code has no source for it"))
+                self._error_log.report(f"fan out {name}", CronfanError("this scheduler's code has no source for it"))
             elif due and name not in taken:
                 taken.add(name)
                 scanner = next((scanner for scanner in self._scanners if scanner.ready), None)

@@ -8,23 +8,23 @@ from cronfan.hooks import FinishedRun, encode_event
 from cronfan.model.item_states import RunState, run_outcome
 from cronfan.model.planning import Gap
 from cronfan.model.schedules.timetable import due_at
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import inserts, jobs, runs, skips
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan.store.runs import Phase, Run
-from cronfan_scheduler.job_errors import apart
+from cronfan_scheduler.job_errors import log_and_continue
 
 log = logging.getLogger("cronfan.scheduler")
 
 
-def finish_runs(term: Term, complaints: Complaints) -> int:
+def finish_runs(term: Term, error_log: ThrottledLog) -> int:
     """Returns how many runs finished."""
     with term.database.read() as tx:
         drained = runs.drained(tx)
     count = 0
     for run_id, job in drained:
-        with apart(complaints, f"finish a run of {job}"):
+        with log_and_continue(error_log, f"finish a run of {job}"):
             with term.write() as tx:
                 finished = _finish(tx, run_id)
             if finished is not None:

@@ -4,22 +4,22 @@ import logging
 
 from cronfan.model import planning
 from cronfan.model.schedules.timetable import due_at
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import jobs, runs, skips
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
-from cronfan_scheduler.job_errors import apart
+from cronfan_scheduler.job_errors import log_and_continue
 
 log = logging.getLogger("cronfan.scheduler")
 
 
-def plan_runs(term: Term, complaints: Complaints) -> int:
+def plan_runs(term: Term, error_log: ThrottledLog) -> int:
     """Returns for how many jobs the cursor moved."""
     with term.database.read() as tx:
         due = jobs.due(tx)
     moved = 0
     for name in due:
-        with apart(complaints, f"plan the job {name}"):
+        with log_and_continue(error_log, f"plan the job {name}"):
             with term.write() as tx:
                 plan = _plan_job(tx, name)
             if plan is not None:

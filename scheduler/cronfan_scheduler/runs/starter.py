@@ -5,23 +5,23 @@ import logging
 from cronfan.model import planning
 from cronfan.model.definition import read_definition
 from cronfan.model.item_states import RunState
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import inserts, jobs, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan.store.runs import Run
-from cronfan_scheduler.job_errors import apart
+from cronfan_scheduler.job_errors import log_and_continue
 
 log = logging.getLogger("cronfan.scheduler")
 
 
-def start_runs(term: Term, complaints: Complaints) -> int:
+def start_runs(term: Term, error_log: ThrottledLog) -> int:
     """Returns how many runs started."""
     with term.database.read() as tx:
         waiting = runs.startable(tx)
     count = 0
     for name, definition_json, blocked in waiting:
-        with apart(complaints, f"start a run of {name}"):
+        with log_and_continue(error_log, f"start a run of {name}"):
             if blocked and read_definition(definition_json).overlap != "allow":
                 continue
             with term.write() as tx:

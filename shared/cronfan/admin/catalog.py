@@ -1,27 +1,35 @@
 """Looking up the job and the run that a request names."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Protocol
 
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.model.definition import Definition
 from cronfan.sources import key_text
 from cronfan.store import backlog, jobs, runs
 from cronfan.store.counting import Cap
+from cronfan.store.db.database import Database
 from cronfan.store.db.transaction import Tx
 from cronfan.store.runs import Run
 
-if TYPE_CHECKING:
-    from cronfan.app import App
+
+class Catalog(Protocol):
+    """A database, and the definitions of the jobs that are in this process's code. An `App` is one."""
+
+    @property
+    def database(self) -> Database: ...
+
+    def definitions(self) -> Mapping[str, Definition]: ...
 
 
-def definition_of(app: "App", tx: Tx, name: str) -> Definition:
+def definition_of(catalog: Catalog, tx: Tx, name: str) -> Definition:
     """From the app's code if it has the job, or else as stored. So most commands work without the code."""
-    if name in app.jobs:
-        return app.definitions()[name]
+    if name in (coded := catalog.definitions()):
+        return coded[name]
     stored = {job.name: job for job in jobs.everything(tx)}
     # `enqueue` stores no job, so before any service has run, only its items know the name.
     if name not in stored and not _has_items(tx, name):
-        raise UsageError(f"There is no job {name!r}{did_you_mean(name, {*app.jobs, *stored})}")
+        raise UsageError(f"There is no job {name!r}{did_you_mean(name, {*coded, *stored})}")
     return jobs.definition_or_default(tx, name)
 
 

@@ -3,9 +3,8 @@
 import itertools
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TYPE_CHECKING
 
-from cronfan.admin.catalog import definition_of
+from cronfan.admin.catalog import Catalog, definition_of
 from cronfan.errors import UsageError
 from cronfan.hooks import is_hook
 from cronfan.model import planning
@@ -19,9 +18,6 @@ from cronfan.sources import key_text
 from cronfan.store import jobs, runs, skips
 from cronfan.store.db.transaction import Tx
 from cronfan.store.runs import Kind, Run
-
-if TYPE_CHECKING:
-    from cronfan.app import App
 
 MAX_BACKFILL = 10_000
 
@@ -41,13 +37,13 @@ class Backfill:
     existing: list[str]
 
 
-def run(app: "App", job: str, period: str | None = None, *, extra: bool = False) -> Started:
+def run(catalog: Catalog, job: str, period: str | None = None, *, extra: bool = False) -> Started:
     """Make the period's run unless it exists. With `extra`, make one more, keyed `period+1`, `period+2` and so on."""
     if is_hook(job):
         raise UsageError(f"{job!r} is a hook, which has no runs")
 
     def make(tx: Tx) -> Started:
-        definition = _locked_definition(app, tx, job)
+        definition = _locked_definition(catalog, tx, job)
         wanted, kind, existing = _choose_period(
             tx, job, definition, None if period is None else key_text(period, "period")
         )
@@ -58,7 +54,7 @@ def run(app: "App", job: str, period: str | None = None, *, extra: bool = False)
             return Started(existing.id, job, existing.period.key, created=False)
         return Started(runs.create(tx, job, wanted, kind), job, wanted.key, created=True)
 
-    return app.database.transact(make)
+    return catalog.database.transact(make)
 
 
 def _choose_period(tx: Tx, job: str, definition: Definition, key: str | None) -> tuple[Period, Kind, Run | None]:
@@ -81,10 +77,10 @@ def _choose_period(tx: Tx, job: str, definition: Definition, key: str | None) ->
     return period, Kind.LABEL, runs.find(tx, job, period.key)
 
 
-def backfill(app: "App", job: str, start: datetime, end: datetime, *, dry_run: bool = False) -> Backfill:
+def backfill(catalog: Catalog, job: str, start: datetime, end: datetime, *, dry_run: bool = False) -> Backfill:
     """Make runs for the scheduled times in [start, end) that are past and have none. The cursor stays put."""
-    with app.database.read() as tx:
-        timetable, now = definition_of(app, tx, job).timetable, tx.now
+    with catalog.database.read() as tx:
+        timetable, now = definition_of(catalog, tx, job).timetable, tx.now
     if timetable is None:
         raise UsageError(f"The job {job!r} has no schedule, so there is nothing to backfill")
     if start.timestamp() >= end.timestamp():
@@ -99,9 +95,9 @@ def backfill(app: "App", job: str, start: datetime, end: datetime, *, dry_run: b
     result = Backfill([], [])
     # In batches, since the planner and limited claims wait for the job's lock.
     for first in range(0, len(periods), planning.BATCH):
-        with app.database.read() if dry_run else app.database.write() as tx:
+        with catalog.database.read() if dry_run else catalog.database.write() as tx:
             if not dry_run:
-                _locked_definition(app, tx, job)
+                _locked_definition(catalog, tx, job)
             for period in periods[first : first + planning.BATCH]:
                 existing = runs.find_scheduled(tx, job, timetable, period)
                 if not existing and not dry_run:
@@ -110,17 +106,17 @@ def backfill(app: "App", job: str, start: datetime, end: datetime, *, dry_run: b
     return result
 
 
-def pause(app: "App", job: str) -> None:
+def pause(catalog: Catalog, job: str) -> None:
     """Stop claims, fan-out and new runs. Running items finish, and `enqueue` still stores."""
-    with app.database.write() as tx:
-        _locked_definition(app, tx, job)
+    with catalog.database.write() as tx:
+        _locked_definition(catalog, tx, job)
         jobs.set_paused(tx, job, True)
 
 
-def resume(app: "App", job: str, *, skip_missed: bool = False, dry_run: bool = False) -> planning.Gap | None:
+def resume(catalog: Catalog, job: str, *, skip_missed: bool = False, dry_run: bool = False) -> planning.Gap | None:
     """Returns the owed periods. They follow `catch_up`, or with `skip_missed` become a recorded skip."""
-    with app.database.read() if dry_run else app.database.write() as tx:
-        definition_of(app, tx, job) if dry_run else _locked_definition(app, tx, job)
+    with catalog.database.read() if dry_run else catalog.database.write() as tx:
+        definition_of(catalog, tx, job) if dry_run else _locked_definition(catalog, tx, job)
         stored = jobs.get(tx, job)
         gap = None
         if stored and (cursor := stored.cursor):
@@ -134,8 +130,8 @@ def resume(app: "App", job: str, *, skip_missed: bool = False, dry_run: bool = F
         return gap
 
 
-def _locked_definition(app: "App", tx: Tx, job: str) -> Definition:
-    definition = definition_of(app, tx, job)
+def _locked_definition(catalog: Catalog, tx: Tx, job: str) -> Definition:
+    definition = definition_of(catalog, tx, job)
     jobs.introduce(tx, {job: definition})
     jobs.locked(tx, job)
     return definition

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from cronfan.admin.catalog import Catalog
 from cronfan.admin.reports import Selection, item_filter
-from cronfan.app import App
 from cronfan.errors import UsageError
 from cronfan.model.item_states import ItemState, RunState
 from cronfan.store import items, runs
@@ -23,19 +23,21 @@ class Repair:
     """The runs whose fan-out was resumed, or that were cancelled as a whole."""
 
 
-def retry(app: App, selection: Selection, *, state: ItemState = ItemState.DEAD, dry_run: bool = False) -> Repair:
+def retry(
+    catalog: Catalog, selection: Selection, *, state: ItemState = ItemState.DEAD, dry_run: bool = False
+) -> Repair:
     """Give dead or cancelled items a fresh set of attempts, and resume fan-outs that stopped in the same way."""
     if state not in (ItemState.DEAD, ItemState.CANCELLED):
         raise UsageError(f"Only dead and cancelled items can be retried, not {state} ones")
     state = ItemState(state)
-    with app.database.read() as tx:
-        match = item_filter(app, tx, selection)
+    with catalog.database.read() as tx:
+        match = item_filter(catalog, tx, selection)
         stopped = [run for run in _whole_runs(tx, match) if _resumable(run, state, match)]
         if dry_run:
             return Repair(items.count(tx, match, state), [run.period.key for run in stopped])
 
     def revive(batch: list[Position], tx: Tx) -> int:
-        kept = {run.id: run for run in _lock_runs(tx, batch) if run.phase in (Phase.OPEN, Phase.SETTLED)}
+        kept = {run.id: run for run in _lock_runs(tx, batch) if run.phase in (Phase.OPEN, Phase.CLOSED)}
         for run in kept.values():
             runs.reopen(tx, run)
             if run.state not in (RunState.PENDING, RunState.FANNING_OUT):
@@ -55,21 +57,21 @@ def retry(app: App, selection: Selection, *, state: ItemState = ItemState.DEAD, 
         if following is RunState.PENDING:
             runs.update(tx, run.id, reopened=False)
 
-    revived = _in_batches(app, match, state, revive)
+    revived = _in_batches(catalog, match, state, revive)
     # Last, or the run could be judged, and its followers started, before its items are back.
     for run in stopped:
-        app.database.transact(partial(resume, run.id))
+        catalog.database.transact(partial(resume, run.id))
     return Repair(revived, [run.period.key for run in stopped])
 
 
-def cancel(app: App, selection: Selection, *, state: ItemState | None = None, dry_run: bool = False) -> Repair:
+def cancel(catalog: Catalog, selection: Selection, *, state: ItemState | None = None, dry_run: bool = False) -> Repair:
     """Cancel queued and dead items, and whole runs unless single items are picked. Running items never retry."""
     if state not in (None, ItemState.QUEUED, ItemState.DEAD):
         raise UsageError(f"Only queued and dead items can be cancelled, not {state} ones")
     # Items move between queued and running meanwhile, so both are gone through twice.
     passes = [ItemState(state)] if state else [ItemState.QUEUED, ItemState.RUNNING] * 2 + [ItemState.DEAD]
-    with app.database.read() as tx:
-        match = item_filter(app, tx, selection)
+    with catalog.database.read() as tx:
+        match = item_filter(catalog, tx, selection)
         whole = [] if state or match.picks_items else [run for run in _whole_runs(tx, match) if _cancellable(run)]
         if dry_run:
             count = sum(items.count(tx, match, each) for each in set(passes) - {ItemState.RUNNING})
@@ -86,8 +88,8 @@ def cancel(app: App, selection: Selection, *, state: ItemState | None = None, dr
         return items.cancel(tx, [item_id for _, item_id in batch])
 
     for run in whole:
-        app.database.transact(partial(stop, run.id))
-    cancelled = sum(_in_batches(app, match, each, cancel_batch) for each in passes)
+        catalog.database.transact(partial(stop, run.id))
+    cancelled = sum(_in_batches(catalog, match, each, cancel_batch) for each in passes)
     return Repair(cancelled, [run.period.key for run in whole])
 
 
@@ -98,7 +100,7 @@ def _whole_runs(tx: Tx, match: Filter) -> list[Run]:
 
 
 def _resumable(run: Run, state: ItemState, match: Filter) -> bool:
-    if run.phase not in (Phase.OPEN, Phase.SETTLED) or replace(match, error=None).picks_items:
+    if run.phase not in (Phase.OPEN, Phase.CLOSED) or replace(match, error=None).picks_items:
         return False
     if state is ItemState.CANCELLED:
         return run.cancelling and match.error is None
@@ -115,13 +117,13 @@ def _lock_runs(tx: Tx, batch: list[Position]) -> Iterator[Run]:
     return (runs.get(tx, run_id, lock=True) for run_id in sorted({run_id for run_id, _ in batch if run_id}))
 
 
-def _in_batches(app: App, match: Filter, state: ItemState, change: Callable[[list[Position], Tx], int]) -> int:
+def _in_batches(catalog: Catalog, match: Filter, state: ItemState, change: Callable[[list[Position], Tx], int]) -> int:
     """One pass through the list, so an item that comes back to this state is not changed twice."""
     changed, before = 0, None
     while True:
-        with app.database.read() as tx:
+        with catalog.database.read() as tx:
             batch = items.positions(tx, match, state, _BATCH, before)
         if not batch:
             return changed
-        changed += app.database.transact(partial(change, batch))
+        changed += catalog.database.transact(partial(change, batch))
         before = batch[-1]

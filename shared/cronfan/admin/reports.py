@@ -4,8 +4,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from datetime import datetime
 from typing import Any
 
-from cronfan.admin.catalog import definition_of, run_of
-from cronfan.app import App
+from cronfan.admin.catalog import Catalog, definition_of, run_of
 from cronfan.model.definition import Definition
 from cronfan.model.item_states import Counts, ItemState, RunState
 from cronfan.model.schedules import Period
@@ -50,17 +49,19 @@ class RunReport:
     pruned: bool
 
 
-def runs(app: App, job: str, *, limit: int = 20, before: str | None = None, cap: Cap | None = None) -> list[RunReport]:
+def runs(
+    catalog: Catalog, job: str, *, limit: int = 20, before: str | None = None, cap: Cap | None = None
+) -> list[RunReport]:
     """Newest first. `before` is the period at which the previous page ended."""
-    with app.database.survey() as tx:
-        definition = definition_of(app, tx, job)
+    with catalog.database.survey() as tx:
+        definition = definition_of(catalog, tx, job)
         last = run_of(tx, job, definition, before) if before else None
         return _run_reports(tx, job, run_store.newest(tx, job, limit, before=last), definition, cap)
 
 
-def run(app: App, job: str, period: str, *, cap: Cap | None = None) -> RunReport:
-    with app.database.survey() as tx:
-        definition = definition_of(app, tx, job)
+def run(catalog: Catalog, job: str, period: str, *, cap: Cap | None = None) -> RunReport:
+    with catalog.database.survey() as tx:
+        definition = definition_of(catalog, tx, job)
         return _run_reports(tx, job, [run_of(tx, job, definition, period)], definition, cap)[0]
 
 
@@ -91,18 +92,23 @@ def _run_reports(tx: Tx, job: str, found: list[Run], definition: Definition, cap
     return [report(each, each.period) for each in found]
 
 
-def skipped(app: App, job: str, *, limit: int = 20) -> list[Skip]:
-    with app.database.read() as tx:
-        definition_of(app, tx, job)
+def skipped(catalog: Catalog, job: str, *, limit: int = 20) -> list[Skip]:
+    with catalog.database.read() as tx:
+        definition_of(catalog, tx, job)
         return skips.newest(tx, job, limit)
 
 
 def items(
-    app: App, selection: Selection, *, state: ItemState | None = None, limit: int = 50, before: Position | None = None
+    catalog: Catalog,
+    selection: Selection,
+    *,
+    state: ItemState | None = None,
+    limit: int = 50,
+    before: Position | None = None,
 ) -> list[StoredItem]:
     """Newest first. `before` is the position of the last item on the previous page."""
-    with app.database.read() as tx:
-        match = item_filter(app, tx, selection)
+    with catalog.database.read() as tx:
+        match = item_filter(catalog, tx, selection)
         # One walk of the index for each state costs the same however many items there are.
         states = [ItemState(state)] if state else list(ItemState)
         found = {position for each in states for position in item_store.positions(tx, match, each, limit, before)}
@@ -110,29 +116,29 @@ def items(
     return [each for each in loaded if each.state in states]
 
 
-def item(app: App, item_id: int) -> tuple[StoredItem, list[Attempt]] | None:
+def item(catalog: Catalog, item_id: int) -> tuple[StoredItem, list[Attempt]] | None:
     """An item with its recorded attempts: those that failed, and all of a command's."""
-    with app.database.read() as tx:
+    with catalog.database.read() as tx:
         return next(((found, item_store.attempts_of(tx, item_id)) for found in item_store.load(tx, [item_id])), None)
 
 
-def search(app: App, key: str, *, limit: int = 50) -> list[StoredItem]:
+def search(catalog: Catalog, key: str, *, limit: int = 50) -> list[StoredItem]:
     """The items with exactly this key, in every job and period, newest first."""
-    with app.database.read() as tx:
-        return item_store.load(tx, item_store.ids_with_key(tx, _job_names(app, tx), key_text(key), limit))
+    with catalog.database.read() as tx:
+        return item_store.load(tx, item_store.ids_with_key(tx, _job_names(catalog, tx), key_text(key), limit))
 
 
 def dead_groups(
-    app: App, job: str | None = None, *, limit: int = 50, offset: int = 0, cap: Cap | None = None
+    catalog: Catalog, job: str | None = None, *, limit: int = 50, offset: int = 0, cap: Cap | None = None
 ) -> list[ErrorGroup]:
-    with app.database.survey() as tx:
+    with catalog.database.survey() as tx:
         if job is not None:
-            definition_of(app, tx, job)
-        return item_store.dead_groups(tx, _job_names(app, tx) if job is None else [job], limit, offset, cap)
+            definition_of(catalog, tx, job)
+        return item_store.dead_groups(tx, _job_names(catalog, tx) if job is None else [job], limit, offset, cap)
 
 
-def item_filter(app: App, tx: Tx, selection: Selection) -> Filter:
-    definition = definition_of(app, tx, selection.job)
+def item_filter(catalog: Catalog, tx: Tx, selection: Selection) -> Filter:
+    definition = definition_of(catalog, tx, selection.job)
     return Filter(
         selection.job,
         None if selection.period is None else run_of(tx, selection.job, definition, selection.period).id,
@@ -154,5 +160,5 @@ def plain(value: Any) -> Any:
     return utc_text(value) if isinstance(value, datetime) else value
 
 
-def _job_names(app: App, tx: Tx) -> set[str]:
-    return {*app.jobs, *(job.name for job in jobs.everything(tx))}
+def _job_names(catalog: Catalog, tx: Tx) -> set[str]:
+    return {*catalog.definitions(), *(job.name for job in jobs.everything(tx))}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 
-from cronfan.app import App
+from cronfan.admin.catalog import Catalog
 from cronfan.errors import ConfigError
 from cronfan.hooks import is_hook
 from cronfan.model import planning
@@ -66,10 +66,10 @@ class Status:
     now: datetime
 
 
-def status(app: App, cap: Cap | None = None) -> Status:
+def status(catalog: Catalog, cap: Cap | None = None) -> Status:
     """The jobs behind hooks are listed only while they have dead items."""
-    coded = app.definitions()
-    with app.database.survey() as tx:
+    coded = catalog.definitions()
+    with catalog.database.survey() as tx:
         now, lease = tx.now, leader.read(tx)
         living = [worker for worker in workers.everyone(tx) if not worker.silent(now)]
         stored = {job.name: job for job in jobs.everything(tx)}
@@ -109,11 +109,11 @@ def status(app: App, cap: Cap | None = None) -> Status:
     )
 
 
-def owed_periods(app: App, job: str, limit: int) -> list[Period]:
+def owed_periods(catalog: Catalog, job: str, limit: int) -> list[Period]:
     """The oldest of the periods that are due and have no run yet."""
-    with app.database.read() as tx:
+    with catalog.database.read() as tx:
         now, row = tx.now, jobs.get(tx, job)
-    coded = app.jobs[job].definition if job in app.jobs else None
+    coded = catalog.definitions().get(job)
     if coded is None and (row is None or row.orphaned):
         return []
     definition, cursor = _as_planned(row, coded, now)
@@ -121,8 +121,8 @@ def owed_periods(app: App, job: str, limit: int) -> list[Period]:
     return [period for _, period in coming if due_at(period) <= now]
 
 
-def histograms(app: App) -> dict[str, Histogram]:
-    with app.database.read() as tx:
+def histograms(catalog: Catalog) -> dict[str, Histogram]:
+    with catalog.database.read() as tx:
         return durations.read(tx)
 
 

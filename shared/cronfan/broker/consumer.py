@@ -13,7 +13,7 @@ from cronfan.broker import messages
 from cronfan.broker.link import Link, connect
 from cronfan.broker.queues import Queues
 from cronfan.errors import BrokerError
-from cronfan.runtime.reconnect import Complaints, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.settings import Settings
 
 log = logging.getLogger("cronfan.broker")
@@ -34,7 +34,7 @@ class Subscription:
         self.channel = link.channel()
         self._queue, self._inbox, self._wake = queue, inbox, wake
         self._consumer_tag: str | None = None
-        self._unsettled: dict[int, None] = {}
+        self._unacknowledged: dict[int, None] = {}
         # Deleting a queue only cancels its consumers. A closed channel is what gets it declared again.
         link.post(lambda: self.channel.add_on_cancel_callback(lambda _: link.close_channel(self.channel)))
 
@@ -49,13 +49,13 @@ class Subscription:
             self.channel.basic_qos(prefetch_count=prefetch)
             self._consumer_tag = self.channel.basic_consume(self._queue, self._on_message)
 
-    def settle(self, tags: list[int], *, requeue: bool) -> None:
+    def acknowledge(self, tags: list[int], *, requeue: bool) -> None:
         if not self.channel.is_open:
             return
         send = partial(self.channel.basic_nack, requeue=True) if requeue else self.channel.basic_ack
         for tag in tags:
-            del self._unsettled[tag]
-        oldest_kept = next(iter(self._unsettled), float("inf"))
+            del self._unacknowledged[tag]
+        oldest_kept = next(iter(self._unacknowledged), float("inf"))
         if bulk := max((tag for tag in tags if tag < oldest_kept), default=0):
             send(bulk, multiple=True)
         for tag in tags:
@@ -68,7 +68,7 @@ class Subscription:
             log.warning("Dead-lettering a message in %s that is not one of cronfan's", self._queue)
             channel.basic_reject(method.delivery_tag, requeue=False)
             return
-        self._unsettled[method.delivery_tag] = None
+        self._unacknowledged[method.delivery_tag] = None
         self._inbox.append(Delivery(item_id, method.delivery_tag, time.monotonic(), self))
         if len(self._inbox) == 1:
             self._wake()
@@ -83,7 +83,7 @@ class Consumer:
         self._subscriptions: dict[str, Subscription] = {}
         self._link: Link | None = None
         self._stop = threading.Event()
-        self._complaints = Complaints(log)
+        self._error_log = ThrottledLog(log)
         threading.Thread(target=self._run, name="cronfan-consumer", daemon=True).start()
 
     @property
@@ -95,12 +95,12 @@ class Consumer:
         self._prefetch[job] = prefetch
         self._apply_prefetch(job)
 
-    def settle(self, deliveries: Iterable[Delivery], *, requeue: bool = False) -> None:
+    def acknowledge(self, deliveries: Iterable[Delivery], *, requeue: bool = False) -> None:
         tags = defaultdict(list)
         for delivery in deliveries:
             tags[delivery.subscription].append(delivery.tag)
         for subscription, its_tags in tags.items():
-            subscription.link.post(partial(subscription.settle, its_tags, requeue=requeue))
+            subscription.link.post(partial(subscription.acknowledge, its_tags, requeue=requeue))
 
     def close(self) -> None:
         self._stop.set()
@@ -113,7 +113,7 @@ class Consumer:
 
     def _run(self) -> None:
         with contextlib.suppress(Exception):
-            keep_trying(self._serve, "consume from the broker", self._complaints, self._stop)
+            keep_trying(self._serve, "consume from the broker", self._error_log, self._stop)
 
     def _serve(self) -> None:
         self._link = link = connect(self._settings, "worker")
@@ -145,6 +145,6 @@ class Consumer:
             except BrokerError as error:
                 if queues.link.closed.is_set():
                     raise
-                self._complaints.report(f"use {queue}", error)
+                self._error_log.report(f"use {queue}", error)
                 fine = False
         return fine

@@ -13,17 +13,17 @@ VERSION = 1
 _MAX_PAYLOAD_BYTES = 20_000
 _MAX_TRACEBACK_CHARS = 3_000
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
-_PROMPT_START = re.compile(rb'\{"v":1,"id":([1-9][0-9]{0,17}),')
+_WORK_MESSAGE_START = re.compile(rb'\{"v":1,"id":([1-9][0-9]{0,17}),')
 
 
-def prompt(item_id: int, job: str, period: str | None, key: str) -> bytes:
+def work_message(item_id: int, job: str, period: str | None, key: str) -> bytes:
     quoted_period = "null" if period is None else _quoted(period)
     return f'{{"v":{VERSION},"id":{item_id},"job":"{job}","period":{quoted_period},"key":{_quoted(key)}}}'.encode()
 
 
 def item_id_of(body: bytes) -> int | None:
     """The id in a message, or None if it is not one of cronfan's."""
-    if found := _PROMPT_START.match(body):
+    if found := _WORK_MESSAGE_START.match(body):
         return int(found[1])
     item_id = _fields(body).get("id")
     return item_id if type(item_id) is int and 0 < item_id < 2**63 else None

@@ -36,7 +36,7 @@ class Lane(StrEnum):
     """Who takes an outbox row."""
 
     WORK = "work"
-    ALONE = "alone"
+    ISOLATED = "alone"
     """A worker process that runs one item at a time. These rows never pass through the broker."""
     DEAD = "dead"
     """The relay, which puts a copy of the dead item into the dead-letter queue."""
@@ -65,7 +65,7 @@ FREE_INTERRUPTIONS = 10
 
 
 @dataclass(frozen=True)
-class Standing:
+class ItemStatus:
     """What the state machine knows about an item."""
 
     state: ItemState
@@ -76,16 +76,16 @@ class Standing:
 
 
 def after_claim(
-    item: Standing, ending: Ending, retry: Retry, *, cancelling: bool, snooze: float, luck: float
-) -> Standing:
+    item: ItemStatus, ending: Ending, retry: Retry, *, cancelling: bool, snooze: float, jitter: float
+) -> ItemStatus:
     """Where a running item goes when its claim ends."""
     if ending is Ending.DONE:
-        return Standing(ItemState.DONE, item.attempts + 1)
-    following = _unless_cancelled(replace(item, state=ItemState.QUEUED), ending, retry, snooze, luck)
+        return ItemStatus(ItemState.DONE, item.attempts + 1)
+    following = _unless_cancelled(replace(item, state=ItemState.QUEUED), ending, retry, snooze, jitter)
     return replace(following, state=ItemState.CANCELLED) if cancelling else following
 
 
-def _unless_cancelled(item: Standing, ending: Ending, retry: Retry, snooze: float, luck: float) -> Standing:
+def _unless_cancelled(item: ItemStatus, ending: Ending, retry: Retry, snooze: float, jitter: float) -> ItemStatus:
     if ending is Ending.RETURNED:
         return item
     if ending is Ending.SNOOZED:
@@ -100,8 +100,8 @@ def _unless_cancelled(item: Standing, ending: Ending, retry: Retry, snooze: floa
     attempts = item.attempts + 1
     alone = ending in (Ending.LOST, Ending.TIMED_OUT)
     if ending is Ending.REJECTED or attempts >= retry.attempts:
-        return Standing(ItemState.DEAD, attempts)
-    return Standing(ItemState.QUEUED, attempts, item.interruptions, alone, retry.wait(attempts, luck))
+        return ItemStatus(ItemState.DEAD, attempts)
+    return ItemStatus(ItemState.QUEUED, attempts, item.interruptions, alone, retry.wait(attempts, jitter))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Progress:
     healthy: bool
 
 
-class Pulse:
+class HealthFile:
     """The file of one process. The process keeps it locked, which tells it from one that a dead process left."""
 
     def __init__(self, settings: Settings, role: str) -> None:

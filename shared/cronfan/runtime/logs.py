@@ -33,7 +33,7 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
     extra = {name: value for name, value in vars(record).items() if name not in _STANDARD}
     if record.exc_info and record.exc_info[1]:
         extra["traceback"] = traceback_text(record.exc_info[1])
-    return (ctx.log_fields if ctx else {}) | extra
+    return (ctx._log_fields if ctx else {}) | extra
 
 
 class JsonFormatter(logging.Formatter):

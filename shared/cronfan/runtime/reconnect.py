@@ -16,7 +16,7 @@ T = TypeVar("T")
 _REPEAT_AFTER_SECONDS = 30
 
 
-class Complaints:
+class ThrottledLog:
     """Logs a failure at once, and the same failure again only now and then."""
 
     def __init__(self, logger: logging.Logger) -> None:
@@ -37,7 +37,7 @@ class Complaints:
 def keep_trying(
     action: Callable[[], T],
     doing: str,
-    complaints: Complaints,
+    error_log: ThrottledLog,
     stop: threading.Event,
     *,
     longest_wait: float = 2,
@@ -47,7 +47,7 @@ def keep_trying(
 
     def complain(state: RetryCallState) -> None:
         if state.outcome and (error := state.outcome.exception()):
-            complaints.report(doing, error)
+            error_log.report(doing, error)
 
     def sleep(seconds: float) -> None:
         stop.wait(seconds)

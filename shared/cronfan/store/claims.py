@@ -92,7 +92,7 @@ def claim(tx: Tx, request: Request) -> Claim:
     """Mark as running what is queued, due and not paused."""
     if request.ids is not None:
         request = replace(request, ids=request.ids[: request.limit])
-    result = _claim_on_postgresql(tx, request) if tx.dialect == "postgresql" else _claim_elsewhere(tx, request)
+    result = _claim_on_postgresql(tx, request) if tx.dialect.name == "postgresql" else _claim_elsewhere(tx, request)
     if request.ids and not result.used:
         # The job is paused. Its messages are about to be acked, so the items get their outbox rows back.
         prompts.restore(tx, request.job, request.ids)
@@ -147,7 +147,7 @@ def _claim_elsewhere(tx: Tx, request: Request) -> Claim:
     claimable = (c.job == request.job) & (c.state == ItemState.QUEUED) & (c.due_at <= tx.now_sql)
     # Tested as a column, since as a condition it would tempt SQLite to walk all of the job's queued items.
     query = select(c.id, c.run_id, c.attempts, first_attempt_at, c.key, c.payload, c.trace, c.alone, claimable)
-    rows = tx.execute(tx.using(query.where(c.id.in_(ids)).with_for_update(), items))
+    rows = tx.execute(tx.dialect.using(query.where(c.id.in_(ids)).with_for_update(), items))
     claimed = [Claimed._make(row[:-2]) for row in rows if row[-1] and row[-2] == request.alone]
     if claimed:
         update = items.update().where(c.id.in_([item.id for item in claimed]))
@@ -157,7 +157,7 @@ def _claim_elsewhere(tx: Tx, request: Request) -> Claim:
 
 
 def _take_prompts(tx: Tx, job: str, alone: bool, limit: int) -> list[int]:
-    query = prompts.due_query(tx, job, Lane.ALONE if alone else Lane.WORK, limit)
+    query = prompts.due_query(tx, job, Lane.ISOLATED if alone else Lane.WORK, limit)
     rows = tx.execute(query.with_for_update(skip_locked=True)).all()
     tx.delete(outbox, [row.id for row in rows])
     return [row.item_id for row in rows]

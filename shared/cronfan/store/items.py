@@ -12,7 +12,7 @@ from cronfan.model.item_states import ItemState, Lane
 from cronfan.store import outbox
 from cronfan.store.counting import AtLeast, Cap, in_index_order, item_beyond
 from cronfan.store.db.transaction import Tx, from_row
-from cronfan.store.outbox import Prompt
+from cronfan.store.outbox import OutboxRow
 from cronfan.store.tables import attempts, items, runs
 
 Position = tuple[int, int]
@@ -86,12 +86,14 @@ def positions(tx: Tx, match: Filter, state: ItemState, limit: int, before: Posit
     c = items.c
     query = _matching(tx, select(c.run_id, c.id), match, state)
     if before is not None:
-        query = query.where(tx.beyond((c.run_id, c.id), before, descending=True))
+        query = query.where(tx.dialect.beyond((c.run_id, c.id), before, descending=True))
     if match.key is not None:
         # Left to sort, a database might walk the whole index by state to find one key.
         return sorted(((run_id, item_id) for run_id, item_id in tx.execute(query)), reverse=True)[:limit]
-    query = query.order_by(c.run_id.desc(), c.id.desc()).limit(tx.first(limit))
-    return [(run_id, item_id) for run_id, item_id in tx.execute(tx.using(query, items, "cronfan_items_by_state"))]
+    query = query.order_by(c.run_id.desc(), c.id.desc()).limit(tx.dialect.first(limit))
+    return [
+        (run_id, item_id) for run_id, item_id in tx.execute(tx.dialect.using(query, items, "cronfan_items_by_state"))
+    ]
 
 
 def count(tx: Tx, match: Filter, state: ItemState) -> int:
@@ -108,7 +110,7 @@ def load(tx: Tx, ids: Sequence[int]) -> list[StoredItem]:
     period = select(runs.c.period).where(runs.c.id == items.c.run_id).scalar_subquery().label("period")
     found = {}
     for start in range(0, len(ids), 1000):
-        for row in tx.execute(select(items, period).where(tx.among(items.c.id, ids[start : start + 1000]))):
+        for row in tx.execute(select(items, period).where(tx.dialect.is_in(items.c.id, ids[start : start + 1000]))):
             found[row.id] = from_row(StoredItem, row, state=ItemState(row.state), payload=json.loads(row.payload))
     return [found[item_id] for item_id in ids if item_id in found]
 
@@ -121,8 +123,10 @@ def attempts_of(tx: Tx, item_id: int, limit: int = 100) -> list[Attempt]:
 
 def last_tracebacks(tx: Tx, ids: Collection[int]) -> dict[int, str | None]:
     c = attempts.c
-    last = tx.execute(select(func.max(c.id)).where(tx.among(c.item_id, ids)).group_by(c.item_id)).scalars().all()
-    rows = tx.execute(select(c.item_id, c.output, c.traceback).where(tx.among(c.id, last)))
+    last = (
+        tx.execute(select(func.max(c.id)).where(tx.dialect.is_in(c.item_id, ids)).group_by(c.item_id)).scalars().all()
+    )
+    rows = tx.execute(select(c.item_id, c.output, c.traceback).where(tx.dialect.is_in(c.id, last)))
     return {item_id: output or traceback for item_id, output, traceback in rows}
 
 
@@ -140,7 +144,7 @@ def dead_groups(tx: Tx, jobs: Collection[str], limit: int, offset: int, cap: Cap
 def _groups(tx: Tx, dead: Any, limit: int, offset: int) -> list[ErrorGroup]:
     c = dead.subquery().c
     query = select(c.job, func.min(c.last_error), func.count(), func.max(c.finished_at), func.max(c.id))
-    query = query.group_by(c.job, _error_identity(tx, c.last_error))
+    query = query.group_by(c.job, tx.dialect.exactly(c.last_error))
     query = query.order_by(func.count().desc(), func.max(c.id).desc()).limit(limit).offset(offset)
     return [ErrorGroup(*row) for row in tx.execute(query)]
 
@@ -156,8 +160,8 @@ def revive(tx: Tx, job: str, ids: Collection[int], state: ItemState) -> int:
     """Queue again, with a fresh set of attempts, those of the items that are still in `state`."""
     revived = [item_id for item_id, current in _lock(tx, ids) if current == state]
     fresh = items.update().values(state=ItemState.QUEUED, attempts=0, interruptions=0, alone=False, finished_at=None)
-    tx.execute(fresh.values(due_at=tx.now).where(tx.among(items.c.id, revived)))
-    outbox.add(tx, job, [Prompt(item_id, tx.now, Lane.WORK) for item_id in revived])
+    tx.execute(fresh.values(due_at=tx.now).where(tx.dialect.is_in(items.c.id, revived)))
+    outbox.add(tx, job, [OutboxRow(item_id, tx.now, Lane.WORK) for item_id in revived])
     return len(revived)
 
 
@@ -167,15 +171,17 @@ def cancel(tx: Tx, ids: Collection[int]) -> int:
     stopped = [item_id for item_id, state in states if state in (ItemState.QUEUED, ItemState.DEAD)]
     running = [item_id for item_id, state in states if state == ItemState.RUNNING]
     tx.execute(
-        items.update().where(tx.among(items.c.id, stopped)).values(state=ItemState.CANCELLED, finished_at=tx.now)
+        items.update()
+        .where(tx.dialect.is_in(items.c.id, stopped))
+        .values(state=ItemState.CANCELLED, finished_at=tx.now)
     )
-    tx.execute(items.update().where(tx.among(items.c.id, running)).values(cancelling=True))
+    tx.execute(items.update().where(tx.dialect.is_in(items.c.id, running)).values(cancelling=True))
     return len(stopped)
 
 
 def _lock(tx: Tx, ids: Collection[int]) -> Sequence[Any]:
-    query = select(items.c.id, items.c.state).where(tx.among(items.c.id, ids)).order_by(items.c.id)
-    return list(tx.execute(tx.using(query.with_for_update(), items)).all())
+    query = select(items.c.id, items.c.state).where(tx.dialect.is_in(items.c.id, ids)).order_by(items.c.id)
+    return list(tx.execute(tx.dialect.using(query.with_for_update(), items)).all())
 
 
 def _matching(tx: Tx, query: Select[Any], match: Filter, state: ItemState) -> Select[Any]:
@@ -193,10 +199,5 @@ def _matching(tx: Tx, query: Select[Any], match: Filter, state: ItemState) -> Se
     if match.error is not None:
         query = query.where(c.last_error.icontains(match.error, autoescape=True))
     if match.exact_error is not None:
-        query = query.where(_error_identity(tx, c.last_error) == _error_identity(tx, match.exact_error))
+        query = query.where(tx.dialect.exactly(c.last_error) == tx.dialect.exactly(match.exact_error))
     return query
-
-
-def _error_identity(tx: Tx, error: Any) -> Any:
-    """MySQL compares text loosely, and groups by its first kilobyte only."""
-    return func.sha2(error, 256) if tx.dialect == "mysql" else error

@@ -11,7 +11,7 @@ from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import items, jobs, outbox, runs
 
 
-class Prompt(NamedTuple):
+class OutboxRow(NamedTuple):
     item_id: int
     due_at: datetime
     lane: Lane
@@ -25,10 +25,10 @@ class Address(NamedTuple):
 
 
 def lane_of(alone: bool) -> Lane:
-    return Lane.ALONE if alone else Lane.WORK
+    return Lane.ISOLATED if alone else Lane.WORK
 
 
-def add(tx: Tx, job: str, prompts: Sequence[Prompt]) -> None:
+def add(tx: Tx, job: str, prompts: Sequence[OutboxRow]) -> None:
     if prompts:
         tx.execute(outbox.insert(), [{"job": job, **prompt._asdict()} for prompt in prompts])
         tx.wake(job)
@@ -37,9 +37,9 @@ def add(tx: Tx, job: str, prompts: Sequence[Prompt]) -> None:
 def restore(tx: Tx, job: str, ids: Collection[int]) -> int:
     """Write a row for each of these items that is still queued. One too many is harmless."""
     query = select(items.c.id, items.c.job, items.c.state, items.c.due_at, items.c.alone)
-    rows = tx.execute(query.where(tx.among(items.c.id, ids)))
+    rows = tx.execute(query.where(tx.dialect.is_in(items.c.id, ids)))
     queued = [row for row in rows if row.job == job and row.state == ItemState.QUEUED]
-    add(tx, job, [Prompt(row.id, row.due_at, lane_of(row.alone)) for row in queued])
+    add(tx, job, [OutboxRow(row.id, row.due_at, lane_of(row.alone)) for row in queued])
     return len(queued)
 
 
@@ -58,7 +58,9 @@ def due_query(tx: Tx, job: str, lane: Lane, limit: int) -> Select[Any]:
     """Always from the front: an id below the last one seen may have committed since."""
     c = outbox.c
     query: Any = select(c.id, c.item_id).where(c.job == job, c.lane == lane, c.due_at <= tx.now_sql)
-    hinted: Select[Any] = tx.using(query.order_by(c.due_at, c.id).limit(tx.first(limit)), outbox, "cronfan_outbox_due")
+    hinted: Select[Any] = tx.dialect.using(
+        query.order_by(c.due_at, c.id).limit(tx.dialect.first(limit)), outbox, "cronfan_outbox_due"
+    )
     return hinted
 
 
@@ -70,7 +72,7 @@ def due(tx: Tx, job: str, lane: Lane, limit: int) -> Sequence[Any]:
 def addresses(tx: Tx, ids: Collection[int]) -> dict[int, Address]:
     """Of those items that still wait for a message."""
     c = items.c
-    rows = tx.execute(select(c.id, c.key, c.run_id, c.state, c.alone).where(tx.among(c.id, ids))).all()
+    rows = tx.execute(select(c.id, c.key, c.run_id, c.state, c.alone).where(tx.dialect.is_in(c.id, ids))).all()
     periods: dict[int, str] = {}
     if run_ids := {row[2] for row in rows if row[2]}:
         periods = dict(tx.execute(select(runs.c.id, runs.c.period).where(runs.c.id.in_(run_ids))).all())
@@ -97,7 +99,7 @@ def jobs_with_queued_items(tx: Tx) -> list[str]:
     return list(tx.execute(select(jobs.c.name).where(~jobs.c.paused, last.is_not(None))).scalars())
 
 
-def unprompted(tx: Tx, job: str, limit: int) -> set[int]:
+def without_rows(tx: Tx, job: str, limit: int) -> set[int]:
     """The job's due items that have no outbox row: their messages are in the broker, or lost."""
     # Only what is due is ever published. Leaving out the rest spares the grouping a backlog for next month.
     # Grouping a union takes n log n on every database, whatever it believes about the tables. A join may not.
@@ -106,7 +108,7 @@ def unprompted(tx: Tx, job: str, limit: int) -> set[int]:
             items.c.job == job, items.c.state == ItemState.QUEUED, items.c.due_at <= tx.now_sql
         ),
         select(outbox.c.item_id, literal_column("1")).where(
-            outbox.c.job == job, outbox.c.lane.in_([Lane.WORK, Lane.ALONE]), outbox.c.due_at <= tx.now_sql
+            outbox.c.job == job, outbox.c.lane.in_([Lane.WORK, Lane.ISOLATED]), outbox.c.due_at <= tx.now_sql
         ),
     ).subquery()
     query = select(both.c.id).group_by(both.c.id).having(func.max(both.c.prompted) == 0)

@@ -13,11 +13,11 @@ from sqlalchemy import bindparam, select
 
 from cronfan.hooks import DeadItem, encode_event
 from cronfan.model.definition import Definition
-from cronfan.model.item_states import Ending, ItemState, Lane, RunState, Standing, after_claim
+from cronfan.model.item_states import Ending, ItemState, ItemStatus, Lane, RunState, after_claim
 from cronfan.store import inserts, outbox, runs
 from cronfan.store.db.libpq import run_command
 from cronfan.store.db.transaction import Tx, array_text
-from cronfan.store.outbox import Prompt
+from cronfan.store.outbox import OutboxRow
 from cronfan.store.tables import attempts, items
 
 # Behind subqueries the arrays' sizes are hidden, so the planner always goes by the primary key.
@@ -54,7 +54,7 @@ class Outcome:
 
 def complete(tx: Tx, claims: Sequence[tuple[int, int]]) -> int:
     """Mark items done, given as (id, token), and return how many of the claims still held."""
-    if tx.dialect == "postgresql":
+    if tx.dialect.name == "postgresql":
         ids, tokens = zip(*claims, strict=True)
         parameters = {"ids": array_text(ids), "tokens": array_text(tokens), "now": tx.set_time}
         return int(tx.rows(_COMPLETE_ON_POSTGRESQL, parameters)[0][0])
@@ -67,7 +67,7 @@ def complete(tx: Tx, claims: Sequence[tuple[int, int]]) -> int:
 
 def complete_one(tx: Tx, item_id: int, token: int) -> bool:
     """`complete`, as the last statement of a handler's own transaction."""
-    if tx.dialect != "postgresql" or tx.set_time:
+    if tx.dialect.name != "postgresql" or tx.set_time:
         return bool(complete(tx, [(item_id, token)]))
     done = "state = 'done', token = NULL, attempts = attempts + 1, finished_at = statement_timestamp()"
     return bool(
@@ -75,24 +75,26 @@ def complete_one(tx: Tx, item_id: int, token: int) -> bool:
     )
 
 
-def settle(tx: Tx, job: str, definition: Definition, worker: str, outcomes: Sequence[Outcome]) -> dict[int, Standing]:
+def record(tx: Tx, job: str, definition: Definition, worker: str, outcomes: Sequence[Outcome]) -> dict[int, ItemStatus]:
     """Move each item on by its outcome, and return where those went whose claims still held."""
     c = items.c
     query = select(c.id, c.token, c.run_id, c.key, c.attempts, c.interruptions, c.alone, c.cancelling)
     query = query.add_columns(c.due_at, c.started_at, c.last_error, c.trace, runs.state_of(c.run_id).label("run_state"))
-    query = query.where(tx.among(c.id, [outcome.item_id for outcome in outcomes])).order_by(c.id).with_for_update()
-    held = {(row.id, row.token): row for row in tx.execute(tx.using(query, items))}
+    query = (
+        query.where(tx.dialect.is_in(c.id, [outcome.item_id for outcome in outcomes])).order_by(c.id).with_for_update()
+    )
+    held = {(row.id, row.token): row for row in tx.execute(tx.dialect.using(query, items))}
     moved, changes, records, prompts = {}, [], [], []
     for outcome in outcomes:
         if (row := held.pop((outcome.item_id, outcome.token), None)) is None:
             continue
         moved[row.id] = item = after_claim(
-            Standing(ItemState.RUNNING, row.attempts, row.interruptions, row.alone),
+            ItemStatus(ItemState.RUNNING, row.attempts, row.interruptions, row.alone),
             outcome.ending,
             definition.retry,
             cancelling=row.cancelling or row.run_state == RunState.CANCELLED,
             snooze=outcome.snooze,
-            luck=random.random(),
+            jitter=random.random(),
         )
         # An item that is merely handed back keeps its place in the queue.
         due_at = tx.now + timedelta(seconds=item.wait) if item.wait or item.attempts > row.attempts else row.due_at
@@ -111,9 +113,9 @@ def settle(tx: Tx, job: str, definition: Definition, worker: str, outcomes: Sequ
         if item.attempts > row.attempts:
             records.append(_attempt(tx, row, outcome, worker))
         if item.state is ItemState.QUEUED:
-            prompts.append(Prompt(row.id, due_at, outbox.lane_of(item.alone)))
+            prompts.append(OutboxRow(row.id, due_at, outbox.lane_of(item.alone)))
         elif item.state is ItemState.DEAD:
-            prompts.append(Prompt(row.id, tx.now, Lane.DEAD))
+            prompts.append(OutboxRow(row.id, tx.now, Lane.DEAD))
             if definition.dead_hook:
                 _report_death(tx, definition.dead_hook, job, row, item.attempts, outcome.error or "")
     if changes:

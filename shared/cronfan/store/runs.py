@@ -30,7 +30,7 @@ class Phase(StrEnum):
     """What housekeeping a run still needs. A cancelled run stays open while its last items end."""
 
     OPEN = "open"
-    SETTLED = "settled"
+    CLOSED = "settled"
     PRUNING = "pruning"
     PRUNED = "pruned"
 
@@ -109,19 +109,19 @@ def update(tx: Tx, run_id: int, **values: Any) -> None:
 
 
 def settle(tx: Tx, run_id: int, state: RunState, counts: Counts) -> None:
-    update(tx, run_id, state=state, phase=Phase.SETTLED, counts=json.dumps(vars(counts)), finished_at=tx.now)
+    update(tx, run_id, state=state, phase=Phase.CLOSED, counts=json.dumps(vars(counts)), finished_at=tx.now)
 
 
 def reopen(tx: Tx, run: Run) -> None:
     """Have the finisher judge a locked run again, because its items are changing."""
-    if run.phase is Phase.SETTLED:
+    if run.phase is Phase.CLOSED:
         update(tx, run.id, phase=Phase.OPEN, counts=None, reopened=True)
 
 
 def newest(tx: Tx, job: str, limit: int, *, before: Run | None = None, states: Collection[RunState] = ()) -> list[Run]:
     query = select(runs).where(runs.c.job == job)
     if before is not None:
-        query = query.where(tx.beyond(_OLDEST_FIRST, (due_at(before.period), before.id), descending=True))
+        query = query.where(tx.dialect.beyond(_OLDEST_FIRST, (due_at(before.period), before.id), descending=True))
     if states:
         query = query.where(runs.c.state.in_(states))
     return _all(tx, query.order_by(runs.c.scheduled_at.desc(), runs.c.id.desc()).limit(limit))

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy.exc import DBAPIError
 
 from cronfan.errors import SetupError
-from cronfan.runtime.reconnect import Complaints, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store.db.database import Database, is_missing_table, is_refusal
 from cronfan.store.db.transaction import Tx
 
@@ -51,7 +51,7 @@ def wait_until_ready(database: Database, stop: threading.Event) -> None:
     keep_trying(
         lambda: check(database),
         "reach the database",
-        Complaints(log),
+        ThrottledLog(log),
         stop,
         only_if=lambda error: isinstance(error, DBAPIError) and not is_refusal(error),
     )
@@ -76,10 +76,10 @@ def migrate(database: Database) -> str | None:
 @contextmanager
 def _migration_lock(database: Database) -> Iterator[Tx]:
     # MySQL commits each DDL statement, so its lock belongs to the connection. SQLite's write lock needs no help.
-    with database.read() if database.dialect == "mysql" else database.write() as tx:
-        if tx.dialect == "postgresql":
+    with database.read() if database.dialect.name == "mysql" else database.write() as tx:
+        if tx.dialect.name == "postgresql":
             tx.rows(f"SELECT pg_advisory_xact_lock({_POSTGRESQL_LOCK})")
-        if tx.dialect != "mysql":
+        if tx.dialect.name != "mysql":
             yield tx
             return
         name = "concat('cronfan:', left(database(), 50))"

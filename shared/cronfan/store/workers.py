@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import select
 
 from cronfan.model.item_states import ItemState
-from cronfan.store import jobs
+from cronfan.store import jobs, outcomes
 from cronfan.store.db.transaction import Tx, from_row
 from cronfan.store.outcomes import Outcome
 from cronfan.store.tables import items, workers
@@ -54,24 +54,24 @@ def lock(tx: Tx, worker_id: int) -> Worker | None:
     return _worker(row) if row else None
 
 
-def release(tx: Tx, worker: Worker, judge: Callable[[int, int], Outcome], *, keep: Collection[int] = ()) -> int:
-    """End the claims of a locked worker, but for the items in `keep`. `judge` gets an item's id and token."""
+def release(tx: Tx, worker: Worker, outcome_of: Callable[[int, int], Outcome], *, keep: Collection[int] = ()) -> int:
+    """End the claims of a locked worker, but for the items in `keep`. `outcome_of` gets an item's id and token."""
     c = items.c
     query = select(c.job, c.id, c.token).where(c.job.in_(worker.jobs), c.state == ItemState.RUNNING)
-    outcomes = defaultdict(list)
+    by_job = defaultdict(list)
     for job, item_id, token in tx.execute(query.where(c.worker_id == worker.id)):
         if item_id not in keep:
-            outcomes[job].append(judge(item_id, token))
+            by_job[job].append(outcome_of(item_id, token))
     return sum(
-        len(outcomes.settle(tx, job, jobs.definition_or_default(tx, job), worker.name, its_outcomes))
-        for job, its_outcomes in outcomes.items()
+        len(outcomes.record(tx, job, jobs.definition_or_default(tx, job), worker.name, its_outcomes))
+        for job, its_outcomes in by_job.items()
     )
 
 
-def retire(tx: Tx, worker: Worker, judge: Callable[[int, int], Outcome]) -> int:
+def retire(tx: Tx, worker: Worker, outcome_of: Callable[[int, int], Outcome]) -> int:
     """Release everything that a locked worker holds, and forget it. It can claim nothing afterwards."""
     tx.evict(worker.id)
-    released = release(tx, worker, judge)
+    released = release(tx, worker, outcome_of)
     tx.execute(workers.delete().where(workers.c.id == worker.id))
     return released
 

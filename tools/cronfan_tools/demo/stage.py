@@ -36,7 +36,7 @@ class Stage:
         with (self.folder / f"{arguments[0]}.log").open("wb") as log:
             # In a group of its own, which Ctrl-C does not reach and one signal ends.
             process = self._services[arguments[0]] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "cronfan_tools.demo.service", orders],
+                [sys.executable, "-P", "-m", "cronfan_tools.cli.as_child", orders],
                 cwd=self.folder,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,

@@ -38,7 +38,7 @@ def tell() -> bool:
     with set_stage(date(year, month + 1, 1)) as stage:
         app = stage.app
         broker = "private RabbitMQ queues" if app.settings.broker_url else "no broker"
-        _say(f"cronfan demo, on {_DATABASES[app.database.dialect]} and {broker}", "bold")
+        _say(f"cronfan demo, on {_DATABASES[app.database.dialect.name]} and {broker}", "bold")
         _open_shop(stage)
         months = [period.key for period in owed_periods(app, shop.JOB, MONTHS)]
         _heading(f"1. A shop bills {CUSTOMERS:,} customers monthly, but its scheduler has been down.")
@@ -47,7 +47,7 @@ def tell() -> bool:
         _heading("2. A scheduler and a worker start, and catch up, oldest month first.")
         stage.start("scheduler")
         # SQLite takes one writer at a time, so more would only wait for each other.
-        width = "1" if app.database.dialect == "sqlite" else "2"
+        width = "1" if app.database.dialect.name == "sqlite" else "2"
         stage.start("worker", "--processes", width, "--threads", width)
         _follow(stage, months)
 

@@ -47,9 +47,9 @@ def check_database(app: App) -> tuple[list[Finding], Status | None]:
         return [_unopened(database, error)], None
     try:
         findings = [_tables(schema.revision(database))]
-        place = database.url.database if database.dialect == "sqlite" else _place(database)
-        findings.insert(0, Finding("database", "ok", f"{_NAMES[database.dialect]} at {place}."))
-        if database.dialect == "postgresql" and app.settings.notify:
+        place = database.url.database if database.dialect.name == "sqlite" else _place(database)
+        findings.insert(0, Finding("database", "ok", f"{_NAMES[database.dialect.name]} at {place}."))
+        if database.dialect.name == "postgresql" and app.settings.notify:
             findings.append(_notifications(database))
         return findings, status(app) if all(finding.level != "problem" for finding in findings) else None
     except DBAPIError as error:
@@ -65,11 +65,11 @@ def _place(database: Database) -> str:
 
 
 def _unopened(database: Database, error: SetupError) -> Finding:
-    if database.dialect == "sqlite":
+    if database.dialect.name == "sqlite":
         return Finding("database", "problem", str(error), "Set CRONFAN_DATABASE_URL, or run `cronfan migrate`.")
-    message = f"The driver for {_NAMES[database.dialect]} is not installed."
+    message = f"The driver for {_NAMES[database.dialect.name]} is not installed."
     return Finding(
-        "driver", "problem", message, f"Install the extra: pip install 'cronfan[{_EXTRAS[database.dialect]}]'"
+        "driver", "problem", message, f"Install the extra: pip install 'cronfan[{_EXTRAS[database.dialect.name]}]'"
     )
 
 

@@ -16,7 +16,7 @@ from cronfan.model.item_states import ItemState
 from cronfan.store.counting import Cap
 from cronfan.store.items import Attempt, StoredItem
 from cronfan_tools.web import strip
-from cronfan_tools.web.throughput import Pace
+from cronfan_tools.web.throughput import Throughput
 from cronfan_tools.web.visit import Visit
 
 PAGE = 25
@@ -64,19 +64,21 @@ def run(visit: Visit) -> Response:
         raise HTTPException(400, "Name the run's period.")
     now, asked = visit.now, monotonic()
 
-    def measure(cap: Cap | None) -> tuple[RunReport, Pace]:
+    def measure(cap: Cap | None) -> tuple[RunReport, Throughput]:
         report = reports.run(visit.app, found.name, period, cap=cap)
         if cap and cap.reached:
-            return report, Pace()
-        return report, visit.site.speedometer.read(report, now + timedelta(seconds=monotonic() - asked))
+            return report, Throughput()
+        return report, visit.site.throughput_meter.read(report, now + timedelta(seconds=monotonic() - asked))
 
     try:
-        report, pace = visit.read(("run", found.name, period), measure)
+        report, throughput = visit.read(("run", found.name, period), measure)
     except UsageError as error:
         raise HTTPException(404, str(error)) from None
     selection = Selection(found.name, report.period)
     dead = reports.items(visit.app, selection, state=ItemState.DEAD, limit=5) if report.counts.dead else []
-    return visit.page("run", job=found, run=report, pace=pace, dead=dead, outcome=strip.outcome(report, found, now))
+    return visit.page(
+        "run", job=found, run=report, throughput=throughput, dead=dead, outcome=strip.outcome(report, found, now)
+    )
 
 
 def items(visit: Visit) -> Response:

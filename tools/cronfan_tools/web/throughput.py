@@ -12,32 +12,32 @@ _SHORTEST_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Pace:
+class Throughput:
     per_second: float | None = None
     seconds_left: float | None = None
 
 
-class Speedometer:
+class ThroughputMeter:
     def __init__(self) -> None:
         self._seen: dict[tuple[str, str], list[tuple[float, int]]] = {}
         self._lock = threading.Lock()
 
-    def read(self, run: RunReport, now: datetime) -> Pace:
+    def read(self, run: RunReport, now: datetime) -> Throughput:
         """Over the last minute if someone has been watching, or else since the run began."""
         left = run.counts.queued + run.counts.running
         ended = run.counts.done + run.counts.dead
         if run.started_at is None:
-            return Pace()
+            return Throughput()
         since, before, until = run.started_at.timestamp(), 0, (run.finished_at or now).timestamp()
         if run.finished_at is None:
             first = self._note((run.job, run.period), until, ended)
             if until - first[0] >= _SHORTEST_SECONDS and ended > first[1]:
                 since, before = first
         if until <= since or ended == before:
-            return Pace()
+            return Throughput()
         rate = (ended - before) / (until - since)
         # While the source is being read, nobody knows how many items are to come.
-        return Pace(rate, left / rate if left and run.state is RunState.RUNNING else None)
+        return Throughput(rate, left / rate if left and run.state is RunState.RUNNING else None)
 
     def _note(self, run: tuple[str, str], at: float, ended: int) -> tuple[float, int]:
         with self._lock:

@@ -27,7 +27,7 @@ from cronfan.store.counting import AtLeast
 from cronfan_tools.web import wording
 from cronfan_tools.web.cache import Answer, Compute, LargeAnswers
 from cronfan_tools.web.guard import CSRF_COOKIE, Guard
-from cronfan_tools.web.throughput import Speedometer
+from cronfan_tools.web.throughput import ThroughputMeter
 from cronfan_tools.wording import counted
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Site:
     app: App
     guard: Guard
     answers: LargeAnswers = field(default_factory=LargeAnswers)
-    speedometer: Speedometer = field(default_factory=Speedometer)
+    throughput_meter: ThroughputMeter = field(default_factory=ThroughputMeter)
 
 
 class Visit:

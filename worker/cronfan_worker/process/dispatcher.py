@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from cronfan import Job
-from cronfan.runtime.reconnect import Complaints, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.settings import Settings
 from cronfan.store.claims import Claim
 from cronfan_worker.process.pool import Pool, drain
-from cronfan_worker.process.prefetch import MAX_BATCH, Pace
+from cronfan_worker.process.prefetch import MAX_BATCH, Prefetch
 from cronfan_worker.process.tasks import Task
-from cronfan_worker.process.worker_store import Ledger, returned
-from cronfan_worker.transports.table import Feed
+from cronfan_worker.process.worker_store import WorkerStore, returned
+from cronfan_worker.transports.table import Transport
 
 log = logging.getLogger("cronfan.worker")
 
@@ -34,15 +34,21 @@ class Dispatcher:
         self,
         settings: Settings,
         jobs: Sequence[Job[Any]],
-        ledger: Ledger,
-        feed: Feed,
+        store: WorkerStore,
+        transport: Transport,
         pool: Pool,
         threads: int,
         *,
-        alone: bool,
+        isolated: bool,
     ) -> None:
-        self._settings, self._ledger, self._feed, self._pool, self._threads = settings, ledger, feed, pool, threads
-        self._paces = {job.name: Pace(job, threads, batching=not alone) for job in jobs}
+        self._settings, self._store, self._transport, self._pool, self._threads = (
+            settings,
+            store,
+            transport,
+            pool,
+            threads,
+        )
+        self._prefetches = {job.name: Prefetch(job, threads, batching=not isolated) for job in jobs}
         self._held: set[int] = set()
         self._unrecorded: dict[str, list[Task]] = defaultdict(list)
         self._stray_checks: list[float] = []
@@ -53,15 +59,15 @@ class Dispatcher:
 
     def run(self, wake: threading.Event) -> None:
         """Until `stop` was called and every started item has been recorded."""
-        complaints, never = Complaints(log), threading.Event()
+        error_log, never = ThrottledLog(log), threading.Event()
         longest_wait = min(2, self._settings.lease_seconds / 5)
         while not self._stopping or self._held:
             wake.clear()
             try:
                 pause = self._turn()
             except Exception as error:
-                complaints.report("claim or complete items", error)
-                pause = keep_trying(self._turn, "claim or complete items", complaints, never, longest_wait=longest_wait)
+                error_log.report("claim or complete items", error)
+                pause = keep_trying(self._turn, "claim or complete items", error_log, never, longest_wait=longest_wait)
             if pause and (self._held or not self._stopping):
                 wake.wait(pause)
 
@@ -78,7 +84,7 @@ class Dispatcher:
         self._keep_house(now)
         pause = self._settings.poll_seconds
         if self._stopping or (self._free_threads() <= 0 and not ready and now - self._worked_at > _STUCK_SECONDS):
-            self._feed.stand_back()
+            self._transport.stand_back()
         elif self._free_threads() > 0 or now - self._worked_at <= _STUCK_SECONDS:
             pause = min(pause, self._claim())
         self.last_turn = time.monotonic()
@@ -112,63 +118,64 @@ class Dispatcher:
 
     def _record(self) -> None:
         for job, tasks in list(self._unrecorded.items()):
-            self._ledger.record(job, tasks)
+            self._store.record(job, tasks)
             del self._unrecorded[job]
-            pace, ids = self._paces[job], [task.item.id for task in tasks]
-            pace.observe(tasks)
-            pace.held -= len(ids)
-            if pace.job.definition.concurrency is not None:
-                pace.not_before = 0
+            prefetch, ids = self._prefetches[job], [task.item.id for task in tasks]
+            prefetch.observe(tasks)
+            prefetch.held -= len(ids)
+            if prefetch.job.definition.concurrency is not None:
+                prefetch.not_before = 0
             self._held.difference_update(ids)
-            self._feed.finished(job, ids, self._threads + 3 * pace.ahead)
+            self._transport.finished(job, ids, self._threads + 3 * prefetch.ahead)
 
     def _keep_house(self, now: float) -> None:
         if self._stray_checks and now >= self._stray_checks[0]:
-            self._ledger.release_strays(self._held)
+            self._store.release_strays(self._held)
             del self._stray_checks[0]
         if now >= self._durations_at:
             self._durations_at = now + _DURATIONS_SECONDS
-            self._ledger.save_durations()
+            self._store.save_durations()
 
     def _claim(self) -> float:
         """Give each waiting job a turn, the one with the least in hand first. Returns when to try again."""
-        waiting, now = [self._paces[job] for job in self._feed.waiting()], time.monotonic()
-        pause = min((pace.not_before - now for pace in waiting if pace.not_before > now), default=math.inf)
+        waiting, now = [self._prefetches[job] for job in self._transport.waiting()], time.monotonic()
+        pause = min((prefetch.not_before - now for prefetch in waiting if prefetch.not_before > now), default=math.inf)
         turns = sorted(
-            (pace for pace in waiting if pace.not_before <= now), key=lambda pace: (pace.held, pace.served_at)
+            (prefetch for prefetch in waiting if prefetch.not_before <= now),
+            key=lambda prefetch: (prefetch.held, prefetch.served_at),
         )
-        for position, pace in enumerate(turns):
+        for position, prefetch in enumerate(turns):
             free = self._free_threads()
-            room = pace.ahead + (math.ceil(free / (len(turns) - position)) if free > 0 else free)
-            if room <= 0 or (free <= 0 and room < pace.ahead / 2):
+            room = prefetch.ahead + (math.ceil(free / (len(turns) - position)) if free > 0 else free)
+            if room <= 0 or (free <= 0 and room < prefetch.ahead / 2):
                 # Those behind it wait too, or a quick job would keep the threads from a slow one for ever.
                 break
-            self._take(pace, min(room, MAX_BATCH))
+            self._take(prefetch, min(room, MAX_BATCH))
             pause = 0
         return pause
 
-    def _take(self, pace: Pace, limit: int) -> None:
+    def _take(self, prefetch: Prefetch, limit: int) -> None:
         tasks: list[Task] = []
 
         def claim(ids: Sequence[int] | None) -> Claim:
-            result, tasks[:] = self._ledger.claim(pace.job, limit, ids)
+            result, tasks[:] = self._store.claim(prefetch.job, limit, ids)
             return result
 
         try:
-            result = self._feed.take(pace.job.name, limit, claim)
+            result = self._transport.take(prefetch.job.name, limit, claim)
         except Exception:
             # The claim may have committed all the same, or may still be on its way to the server.
             self._stray_checks = [0, time.monotonic() + self._settings.lease_seconds]
             raise
-        now = pace.served_at = time.monotonic()
+        now = prefetch.served_at = time.monotonic()
         if result.wait is not None:
-            pace.not_before = now + result.wait
-        elif pace.ahead == MAX_BATCH and 4 <= result.used < limit:
-            pace.not_before = now + _GATHER_SECONDS
+            prefetch.not_before = now + result.wait
+        elif prefetch.ahead == MAX_BATCH and 4 <= result.used < limit:
+            prefetch.not_before = now + _GATHER_SECONDS
         if tasks:
             self._worked_at = now
-            pace.held += len(tasks)
+            prefetch.held += len(tasks)
             self._held.update(task.item.id for task in tasks)
             self._pool.ready.extend(tasks)
             self._ready_before, self._ready_at = len(self._pool.ready), now
-            self._pool.keep_awake(1 if pace.quick and len(self._held) == pace.held else self._threads)
+            self._pool.keep_awake(1 if prefetch.quick and len(self._held) == prefetch.held else self._threads)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from concurrent.futures import Future
 from typing import Any
 
-from cronfan_worker.process.handler_context import Attempt
+from cronfan_worker.process.handler_context import HandlerContext
 
 
 class EventLoop:
@@ -17,7 +17,7 @@ class EventLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._starting = threading.Lock()
 
-    def run(self, ctx: Attempt, awaitable: Awaitable[Any]) -> None:
+    def run(self, ctx: HandlerContext, awaitable: Awaitable[Any]) -> None:
         """Wait for the handler, serving its `with_session` calls on this thread, and cancel it at its deadline."""
         loop = self._started()
         calls = ctx.calls = queue.SimpleQueue()

@@ -16,9 +16,9 @@ from cronfan.runtime.command import Command
 from cronfan.store.db.database import Database
 from cronfan.store.outcomes import Outcome
 from cronfan_worker.process.event_loop import EventLoop
-from cronfan_worker.process.handler_context import Attempt
+from cronfan_worker.process.handler_context import HandlerContext
 from cronfan_worker.process.tasks import Task
-from cronfan_worker.shared_slots import Board
+from cronfan_worker.shared_slots import SharedSlots
 
 log = logging.getLogger("cronfan.worker")
 
@@ -27,24 +27,24 @@ _GENTLE_STOP_SECONDS = 2.0
 
 
 class Executor:
-    def __init__(self, app: App, database: Database, board: Board) -> None:
-        self._app, self._database, self._board = app, database, board
+    def __init__(self, app: App, database: Database, slots: SharedSlots) -> None:
+        self._app, self._database, self._slots = app, database, slots
         self._loop = EventLoop()
 
     def execute(self, task: Task, thread: int) -> None:
         """Run the task and fill in its result. This never raises."""
-        ctx = Attempt(self._app, self._database, task, self._board, thread)
+        ctx = HandlerContext(self._app, self._database, task, self._slots, thread)
         job, began = task.origin.job, time.monotonic()
         if ctx.timeout is not None:
             ctx.deadline = began + ctx.timeout
-            ctx.margin = _GENTLE_STOP_SECONDS if isinstance(job.handler.function, Command) else 0
-        self._board.occupy(
+            ctx.margin = _GENTLE_STOP_SECONDS if isinstance(job._handler.function, Command) else 0
+        self._slots.occupy(
             thread, task.item.id, began, ctx.deadline + ctx.margin, job.definition.concurrency is not None
         )
         outer = current_context.set(ctx)
         failure = None
         try:
-            if self._app.wrappers or tracing.enabled():
+            if self._app._wrappers or tracing.enabled():
                 self._call_wrapped(ctx, task)
             else:
                 self._call(ctx, task)
@@ -60,16 +60,16 @@ class Executor:
         if failure is not None or ctx.exit_code is not None:
             task.outcome = self._outcome(ctx, task, failure, began)
         current_context.reset(outer)
-        self._board.vacate(thread)
+        self._slots.vacate(thread)
 
     def close(self) -> None:
         self._loop.close()
 
-    def _call_wrapped(self, ctx: Attempt, task: Task) -> None:
+    def _call_wrapped(self, ctx: HandlerContext, task: Task) -> None:
         with ExitStack() as stack:
             trace = task.item.trace or task.origin.trace
-            stack.enter_context(tracing.span(f"process {ctx.job}", trace, ctx.log_fields, consumer=True))
-            for wrapper in self._app.wrappers:
+            stack.enter_context(tracing.span(f"process {ctx.job}", trace, ctx._log_fields, consumer=True))
+            for wrapper in self._app._wrappers:
                 stack.enter_context(wrapper(ctx))
             try:
                 self._call(ctx, task)
@@ -78,8 +78,8 @@ class Executor:
                 ctx.discard()
                 raise
 
-    def _call(self, ctx: Attempt, task: Task) -> None:
-        handler = task.origin.job.handler
+    def _call(self, ctx: HandlerContext, task: Task) -> None:
+        handler = task.origin.job._handler
         if handler.takes_payload:
             result = handler.function(ctx, handler.codec.decode(task.item.payload))
         else:
@@ -89,7 +89,7 @@ class Executor:
             ctx.move_deadline(ctx.deadline)
             self._loop.run(ctx, result)
 
-    def _outcome(self, ctx: Attempt, task: Task, error: BaseException | None, began: float) -> Outcome:
+    def _outcome(self, ctx: HandlerContext, task: Task, error: BaseException | None, began: float) -> Outcome:
         outcome = partial(
             Outcome, task.item.id, task.origin.token, seconds=task.seconds, exit_code=ctx.exit_code, output=ctx.output
         )

@@ -17,7 +17,7 @@ from cronfan.store.db import sessions
 from cronfan.store.db.database import Database
 from cronfan.store.db.engines import Begin, on_event_loop
 from cronfan_worker.process.tasks import Task
-from cronfan_worker.shared_slots import Board
+from cronfan_worker.shared_slots import SharedSlots
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 _LONG_LOCK_SECONDS = 0.05
 
 
-class Attempt(Context):
+class HandlerContext(Context):
     deadline = math.inf
     margin = 0.0
     """The time beyond the deadline that a handler which can be stopped gently gets, before its process is killed."""
@@ -35,15 +35,15 @@ class Attempt(Context):
     _locked_at = math.inf
     _closed = False
 
-    def __init__(self, app: App, database: Database, task: Task, board: Board, thread: int) -> None:
+    def __init__(self, app: App, database: Database, task: Task, slots: SharedSlots, thread: int) -> None:
         item, origin = task.item, task.origin
         self.job, self.key, self.attempt = origin.job.name, item.key, item.attempts + 1
         self.period, self.first_attempt_at = origin.period, item.first_attempt_at
         self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
-        self._app, self._database, self._task, self._board, self._thread = app, database, task, board, thread
+        self._app, self._database, self._task, self._slots, self._thread = app, database, task, slots, thread
 
     @property
-    def open_session(self) -> Session | None:
+    def _open_session(self) -> Session | None:
         return self._session
 
     @property
@@ -54,7 +54,7 @@ class Attempt(Context):
             raise UsageError("ctx.session cannot be used after its handler has returned")
         if self._session is None:
             session = sessions.open_session(self._database, self._app.session_factory, Begin.HANDLER)
-            if self._database.dialect == "sqlite":
+            if self._database.dialect.name == "sqlite":
                 self._take_write_lock(session)
             self._session = session
         return self._session
@@ -69,7 +69,7 @@ class Attempt(Context):
 
     def move_deadline(self, deadline: float) -> None:
         self.deadline = deadline
-        self._board.set_deadline(self._thread, deadline + self.margin)
+        self._slots.set_deadline(self._thread, deadline + self.margin)
 
     def commit(self) -> bool | None:
         """Commit the session's writes with the item. None if there are none; False if the claim has been lost."""

@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Callable
 
-from cronfan.runtime.health import Pulse
+from cronfan.runtime.health import HealthFile
 from cronfan.runtime.processes import exit_now
-from cronfan.runtime.reconnect import Complaints
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import workers
 from cronfan.store.db.database import Database
-from cronfan_worker.shared_slots import Board
+from cronfan_worker.shared_slots import SharedSlots
 
 log = logging.getLogger("cronfan.worker")
 
@@ -17,20 +17,20 @@ log = logging.getLogger("cronfan.worker")
 def keep_beating(
     database: Database,
     worker_id: int,
-    board: Board,
-    pulse: Pulse,
+    slots: SharedSlots,
+    health_file: HealthFile,
     working: Callable[[], bool],
     leaving: Callable[[], bool],
 ) -> None:
     """Beat until the process ends, which this brings about if the worker has been given up."""
-    lease, complaints = database.settings.lease_seconds, Complaints(log)
+    lease, error_log = database.settings.lease_seconds, ThrottledLog(log)
     while True:
         sent_at, pause = time.monotonic(), lease / 5
         try:
             with database.write_once() as tx:
                 known = workers.beat(tx, worker_id)
         except Exception as error:
-            complaints.report("send a heartbeat", error)
+            error_log.report("send a heartbeat", error)
             pause = lease / 15
         else:
             if leaving():
@@ -38,9 +38,9 @@ def keep_beating(
             if not known:
                 log.error("This process was given up, and its items went to others, so it stops its handlers")
                 exit_now(1)
-            board.lease_ends_at = sent_at + lease
+            slots.lease_ends_at = sent_at + lease
             if working():
-                pulse.beat()
+                health_file.beat()
             else:
                 pause = min(pause, 0.5)
         time.sleep(pause)

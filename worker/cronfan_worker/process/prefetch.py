@@ -14,7 +14,7 @@ _SLOW_SECONDS = 0.1
 _QUICK_SECONDS = 0.0005
 
 
-class Pace:
+class Prefetch:
     def __init__(self, job: Job[Any], threads: int, *, batching: bool) -> None:
         self.job = job
         self.held = 0

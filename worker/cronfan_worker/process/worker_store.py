@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from cronfan import App, Job, Period
-from cronfan.model.item_states import Ending, ItemState, Standing
+from cronfan.model.item_states import Ending, ItemState, ItemStatus
 from cronfan.runtime.processes import new_id, process_name
 from cronfan.store import claims, durations, jobs, outcomes, runs, workers
 from cronfan.store.claims import Claim
@@ -27,9 +27,9 @@ log = logging.getLogger("cronfan.worker")
 _BOOKMARK_SECONDS = 1.0
 
 
-class Ledger:
-    def __init__(self, app: App, database: Database, worker_id: int, *, alone: bool) -> None:
-        self._database, self._worker_id, self._alone = database, worker_id, alone
+class WorkerStore:
+    def __init__(self, app: App, database: Database, worker_id: int, *, isolated: bool) -> None:
+        self._database, self._worker_id, self._isolated = database, worker_id, isolated
         self._definitions = app.definitions()
         self._name = process_name()
         self._histograms: dict[str, Histogram] = defaultdict(Histogram)
@@ -41,7 +41,15 @@ class Ledger:
         with self._database.write() as tx:
             jobs.introduce(tx, {name: self._definitions[name] for name in job_names})
             worker = Worker(
-                self._worker_id, self._name, sorted(job_names), threads, self._alone, transport, lease, tx.now, tx.now
+                self._worker_id,
+                self._name,
+                sorted(job_names),
+                threads,
+                self._isolated,
+                transport,
+                lease,
+                tx.now,
+                tx.now,
             )
             workers.register(tx, worker)
 
@@ -49,7 +57,7 @@ class Ledger:
         since, until = self._bookmarks.pop(job.name, (None, 0.0))
         if time.monotonic() >= until:
             since, until = None, time.monotonic() + _BOOKMARK_SECONDS
-        request = claims.Request(job.name, self._worker_id, new_id(), limit, self._alone, ids, since)
+        request = claims.Request(job.name, self._worker_id, new_id(), limit, self._isolated, ids, since)
         if job.definition.limited:
             with self._database.write() as tx:
                 claim = claims.claim_within_limits(tx, request, job.definition)
@@ -72,7 +80,7 @@ class Ledger:
                 outcomes.complete(tx, done)
         if others := [(task, task.outcome) for task in tasks if task.outcome]:
             with self._database.write() as tx:
-                moved = outcomes.settle(tx, job, self._definitions[job], self._name, [outcome for _, outcome in others])
+                moved = outcomes.record(tx, job, self._definitions[job], self._name, [outcome for _, outcome in others])
             for task, outcome in others:
                 if outcome.error and task.item.id in moved:
                     _log_failure(task, outcome, moved[task.item.id])
@@ -111,7 +119,7 @@ def returned(item_id: int, token: int) -> Outcome:
     return Outcome(item_id, token, Ending.RETURNED)
 
 
-def _log_failure(task: Task, outcome: Outcome, item: Standing) -> None:
+def _log_failure(task: Task, outcome: Outcome, item: ItemStatus) -> None:
     period = task.origin.period.key if task.origin.period else None
     fields = {"job": task.origin.job.name, "period": period, "key": task.item.key, "attempt": task.item.attempts + 1}
     if item.state is ItemState.DEAD:

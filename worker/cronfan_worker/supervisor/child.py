@@ -10,22 +10,22 @@ import psutil
 from cronfan.model.item_states import Ending
 from cronfan.runtime.processes import describe_exit, new_id, spawn
 from cronfan.store.outcomes import Outcome
-from cronfan_worker.shared_slots import Board
+from cronfan_worker.shared_slots import SharedSlots
 
-Judge = Callable[[int, int], Outcome]
+OutcomeOf = Callable[[int, int], Outcome]
 
 
 class Child:
-    def __init__(self, app_reference: str, jobs: Sequence[str], threads: int, *, alone: bool) -> None:
-        self.id, self.alone = new_id(), alone
-        self.board = Board(threads)
+    def __init__(self, app_reference: str, jobs: Sequence[str], threads: int, *, isolated: bool) -> None:
+        self.id, self.isolated = new_id(), isolated
+        self.slots = SharedSlots(threads)
         self.started_at = time.monotonic()
         self.asked_to_stop = False
         self._killed_for: Ending | None = None
         self._killed_at = 0.0
-        orders = {"app": app_reference, "id": self.id, "jobs": jobs, "threads": threads, "alone": alone}
+        orders = {"app": app_reference, "id": self.id, "jobs": jobs, "threads": threads, "isolated": isolated}
         self.process = spawn(
-            "cronfan_worker.process", orders | {"board": self.board.descriptor}, share=[self.board.descriptor]
+            "cronfan_worker.process", orders | {"slots": self.slots.descriptor}, share=[self.slots.descriptor]
         )
 
     @property
@@ -46,23 +46,23 @@ class Child:
 
     def enforce(self, *, leases_expire: bool) -> Ending | None:
         """Kill the process if a handler is past its deadline, or holds a concurrency slot without a lease."""
-        now, slots = time.monotonic(), self.board.slots()
+        now, slots = time.monotonic(), self.slots.occupied()
         if self._killed_for is not None:
             return None
         if any(slot.deadline < now for slot in slots):
             self.kill(Ending.TIMED_OUT)
-        elif leases_expire and self.board.lease_ends_at < now and any(slot.exclusive for slot in slots):
+        elif leases_expire and self.slots.lease_ends_at < now and any(slot.exclusive for slot in slots):
             self.kill(Ending.INTERRUPTED)
         return self._killed_for
 
-    def verdict(self) -> Judge:
+    def outcomes(self) -> OutcomeOf:
         """Once the process is dead: how each of its claims ended."""
-        running = {slot.item_id: slot for slot in self.board.slots()}
-        self.board.close()
+        running = {slot.item_id: slot for slot in self.slots.occupied()}
+        self.slots.close()
         killed_for, killed_at = self._killed_for, self._killed_at
         crash = f"Its worker process {describe_exit(self.process.returncode)}"
 
-        def judge(item_id: int, token: int) -> Outcome:
+        def outcome_of(item_id: int, token: int) -> Outcome:
             slot = running.get(item_id)
             if killed_for is None:
                 # An item can leave something behind that kills later, so if none was running, all are suspects.
@@ -77,7 +77,7 @@ class Child:
                 return Outcome(item_id, token, Ending.INTERRUPTED, "Its worker process sent no heartbeat for a lease")
             return Outcome(item_id, token, Ending.DISPLACED)
 
-        return judge
+        return outcome_of
 
 
 def _kill_subprocesses(pid: int) -> None:

@@ -13,7 +13,7 @@ from cronfan.runtime.processes import describe_exit, new_id
 from cronfan.store import schema
 from cronfan.store.db.database import Database
 from cronfan_worker.supervisor.child import Child
-from cronfan_worker.supervisor.reaper import Clerk
+from cronfan_worker.supervisor.reaper import Reaper
 
 log = logging.getLogger("cronfan.worker")
 
@@ -58,11 +58,11 @@ class Supervisor:
         log.info(
             "Worker started (processes: %d, threads: %d, jobs: %d)", self._processes, self._threads, len(self._jobs)
         )
-        clerk = Clerk(self._database, self._jobs)
+        reaper = Reaper(self._database, self._jobs)
         try:
             while not self.stopping.is_set():
-                self._watch(clerk)
-                self._staff(clerk)
+                self._watch(reaper)
+                self._staff(reaper)
                 self.stopping.wait(_TICK_SECONDS)
             log.info("Stopping; running items have %g s to finish", self._grace)
             for child in self._children:
@@ -70,25 +70,25 @@ class Supervisor:
             # Even with no grace, a process gets a moment to record what it has finished.
             deadline = time.monotonic() + max(self._grace, 0.5)
             while self._children and time.monotonic() < deadline and not self._hurry.wait(_TICK_SECONDS):
-                self._watch(clerk)
+                self._watch(reaper)
         finally:
             for child in self._children:
                 child.kill(Ending.RETURNED)
                 child.process.wait()
-            self._watch(clerk)
-            clerk.close(4)
+            self._watch(reaper)
+            reaper.close(4)
             log.info("Worker stopped")
 
-    def _watch(self, clerk: Clerk) -> None:
+    def _watch(self, reaper: Reaper) -> None:
         long_ago = time.monotonic() - _WEDGED_SECONDS
-        clerk.silent = frozenset(child.id for child in self._children if child.board.lease_ends_at < long_ago)
+        reaper.silent = frozenset(child.id for child in self._children if child.slots.lease_ends_at < long_ago)
         for child in list(self._children):
             if (code := child.process.poll()) is None:
-                if child.id in clerk.given_up and not child.expected_exit:
+                if child.id in reaper.given_up and not child.expected_exit:
                     log.error("Killed the worker process %d, which was given up and is still stuck", child.process.pid)
                     child.kill(Ending.RETURNED)
                 # On SQLite a heartbeat may be waiting for a handler's lock, and then nobody else can write either.
-                if reason := child.enforce(leases_expire=self._database.dialect != "sqlite"):
+                if reason := child.enforce(leases_expire=self._database.dialect.name != "sqlite"):
                     why = "a handler timed out" if reason is Ending.TIMED_OUT else "its lease ran out"
                     log.warning("Killed the worker process %d, because %s", child.process.pid, why)
                 continue
@@ -96,22 +96,22 @@ class Supervisor:
                 log.error("The worker process %d %s", child.process.pid, describe_exit(code))
                 self._restart_at = child.started_at + _RESTART_SECONDS
             self._children.remove(child)
-            clerk.report_death(child.id, child.verdict())
+            reaper.report_death(child.id, child.outcomes())
 
-    def _staff(self, clerk: Clerk) -> None:
+    def _staff(self, reaper: Reaper) -> None:
         now = time.monotonic()
         if now < self._restart_at:
             return
-        lone = [child for child in self._children if child.alone]
+        lone = [child for child in self._children if child.isolated]
         for _ in range(self._processes - len(self._children) + len(lone)):
-            self._children.append(Child(self._app_reference, self._jobs, self._threads, alone=False))
-        if now - clerk.suspects_seen_at < _SUSPECT_BUSY_SECONDS:
+            self._children.append(Child(self._app_reference, self._jobs, self._threads, isolated=False))
+        if now - reaper.suspects_seen_at < _SUSPECT_BUSY_SECONDS:
             busy = all(
-                any(now - slot.started_at > _SUSPECT_BUSY_SECONDS for slot in child.board.slots()) for child in lone
+                any(now - slot.started_at > _SUSPECT_BUSY_SECONDS for slot in child.slots.occupied()) for child in lone
             )
             if busy and len(lone) < self._settings.isolation_processes:
-                self._children.append(Child(self._app_reference, self._jobs, 1, alone=True))
-        elif now - clerk.suspects_seen_at > _SUSPECT_IDLE_SECONDS:
+                self._children.append(Child(self._app_reference, self._jobs, 1, isolated=True))
+        elif now - reaper.suspects_seen_at > _SUSPECT_IDLE_SECONDS:
             for child in lone:
                 child.stop()
 

@@ -7,14 +7,14 @@ from itertools import islice
 from cronfan.broker.consumer import Consumer, Delivery
 from cronfan.settings import Settings
 from cronfan.store.claims import Claim
-from cronfan_worker.transports.table import Claimer, Feed
+from cronfan_worker.transports.table import Claimer, Transport
 
 # Well inside RabbitMQ's 30-minute consumer time-out. A claimed item needs no message: rescue covers it.
 HOLD_SECONDS = 600
 _REJOIN_SECONDS = 0.1
 
 
-class BrokerFeed(Feed):
+class RabbitMQTransport(Transport):
     transport = "rabbitmq"
 
     def __init__(self, settings: Settings, jobs: Collection[str], threads: int, wake: Callable[[], object]) -> None:
@@ -59,7 +59,7 @@ class BrokerFeed(Feed):
                 self._claimed[delivery.item_id] = delivery
             else:
                 stale.append(delivery)
-        self._consumer.settle(stale)
+        self._consumer.acknowledge(stale)
         return result
 
     def finished(self, job: str, item_ids: Iterable[int], appetite: int) -> None:
@@ -69,7 +69,7 @@ class BrokerFeed(Feed):
             if job not in self._paused:
                 self._consumer.set_prefetch(job, appetite)
             self._requeue(job, keep=appetite)
-        self._consumer.settle(filter(None, (self._claimed.pop(item_id, None) for item_id in item_ids)))
+        self._consumer.acknowledge(filter(None, (self._claimed.pop(item_id, None) for item_id in item_ids)))
 
     def stand_back(self) -> None:
         self._let_go_of_old(time.monotonic())
@@ -84,14 +84,14 @@ class BrokerFeed(Feed):
 
     def _requeue(self, job: str, *, keep: int) -> None:
         inbox = self._inboxes[job]
-        self._consumer.settle([inbox.popleft() for _ in range(len(inbox) - keep)], requeue=True)
+        self._consumer.acknowledge([inbox.popleft() for _ in range(len(inbox) - keep)], requeue=True)
 
     def _let_go_of_old(self, now: float) -> None:
         if now < self._tidy_at:
             return
         self._tidy_at, oldest = now + HOLD_SECONDS / 10, now - HOLD_SECONDS
         old = [item_id for item_id, delivery in self._claimed.items() if delivery.received_at < oldest]
-        self._consumer.settle([self._claimed.pop(item_id) for item_id in old])
+        self._consumer.acknowledge([self._claimed.pop(item_id) for item_id in old])
         for job, inbox in self._inboxes.items():
             if inbox and inbox[0].received_at < oldest:
                 self._requeue(job, keep=0)

@@ -14,7 +14,7 @@ Claimer = Callable[[Sequence[int] | None], Claim]
 """Claims these items, or, given None, the oldest ones in the outbox."""
 
 
-class Feed:
+class Transport:
     """All methods are called from the dispatcher's thread. The defaults suit a transport that holds nothing."""
 
     transport: str
@@ -37,7 +37,7 @@ class Feed:
         """Let go of everything."""
 
 
-class TableFeed(Feed):
+class TableTransport(Transport):
     transport = "table"
 
     def __init__(self, database: Database, jobs: Collection[str], lane: Lane, poll_seconds: float) -> None:

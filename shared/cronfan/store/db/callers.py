@@ -11,7 +11,8 @@ from sqlalchemy import Connection
 from cronfan.errors import SetupError, UsageError
 from cronfan.store.db.database import Database, is_missing_table
 from cronfan.store.db.engines import refuse_own_lock
-from cronfan.store.db.transaction import Sql, dialect_named
+from cronfan.store.db.transaction import Sql
+from cronfan.store.dialects import dialect_named
 
 
 class DjangoSql(Sql):
@@ -39,7 +40,7 @@ def callers_transaction(database: Database, session: Any, *, single_row: bool) -
                 yield DjangoSql(session, database)
         else:
             tx = database.on(_connection_of(session))
-            if tx.dialect == "sqlite":
+            if tx.dialect.name == "sqlite":
                 refuse_own_lock(tx.connection)
             yield tx
     except Exception as error:

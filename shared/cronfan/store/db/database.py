@@ -14,7 +14,8 @@ from sqlalchemy.exc import DBAPIError
 from cronfan.model import urls
 from cronfan.settings import Settings
 from cronfan.store.db.engines import BEGIN, Begin, idle_limit, limit_mysql_idling, open_engine
-from cronfan.store.db.transaction import Clock, Tx, dialect_named
+from cronfan.store.db.transaction import Clock, Tx
+from cronfan.store.dialects import dialect_named
 
 T = TypeVar("T")
 _CONNECTION_ERRORS = {"OperationalError", "InterfaceError", "IdleInTransactionSessionTimeout", "PendingRollbackError"}
@@ -61,7 +62,7 @@ class Database:
     @contextmanager
     def survey(self) -> Iterator[Tx]:
         """`read`, for the store functions that count items."""
-        with self.engine(Begin.SURVEY if self.dialect == "postgresql" else None).begin() as connection:
+        with self.engine(Begin.SURVEY if self.dialect.name == "postgresql" else None).begin() as connection:
             yield self.on(connection)
 
     @contextmanager
@@ -71,7 +72,7 @@ class Database:
 
     def write_once(self) -> AbstractContextManager[Tx]:
         """For the store functions that are a single statement on PostgreSQL, and need no BEGIN there."""
-        return self.read() if self.dialect == "postgresql" else self.write()
+        return self.read() if self.dialect.name == "postgresql" else self.write()
 
     def transact(self, work: Callable[[Tx], T]) -> T:
         """Do the work in a transaction, again if the database picks it as a deadlock's victim."""
@@ -85,7 +86,7 @@ class Database:
 
     def take_over(self, connection: Connection) -> Tx:
         """Continue a handler's transaction as cronfan's own, which must not keep its locks through a freeze."""
-        if self.dialect == "mysql" and self._owner:
+        if self.dialect.name == "mysql" and self._owner:
             limit_mysql_idling(connection, idle_limit(self.settings.lease_seconds))
         return self.on(connection)
 

@@ -198,7 +198,7 @@ def _sqlite(url: URL, options: dict[str, Any], *, patient: bool, create: bool) -
 def refuse_own_lock(connection: Connection | None) -> None:
     """On SQLite: raise if this handler holds the write lock through another connection than the one given."""
     ctx = current_context.get()
-    session = ctx.open_session if ctx else None
+    session = ctx._open_session if ctx else None
     if session is not None and session.in_transaction() and session.connection() is not connection:
         raise UsageError(
             "This handler holds SQLite's write lock through ctx.session, so another connection would wait for ever. "

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from cronfan.errors import CronfanError
-from cronfan.runtime.reconnect import Complaints, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store.db.database import Database
-from cronfan.store.db.transaction import CHANNEL
+from cronfan.store.dialects.postgresql.queries import CHANNEL
 
 log = logging.getLogger("cronfan.store")
 
 
 def listen(database: Database, on_job: Callable[[str], object], stop: threading.Event) -> None:
     """Call `on_job`, from a new thread, with the job that each notification names."""
-    if database.dialect != "postgresql" or not database.settings.notify:
+    if database.dialect.name != "postgresql" or not database.settings.notify:
         return
 
     def hear() -> None:
@@ -35,7 +35,7 @@ def listen(database: Database, on_job: Callable[[str], object], stop: threading.
 
     def run() -> None:
         try:
-            keep_trying(hear, "listen for notifications", Complaints(log), stop)
+            keep_trying(hear, "listen for notifications", ThrottledLog(log), stop)
         except Exception:
             log.debug("Stopped listening", exc_info=True)
 

@@ -14,7 +14,7 @@ from cronfan.store.db.database import Database
 def scratch_space(settings: Settings, name: str) -> Iterator[str]:
     """The URL of a new schema (PostgreSQL) or database (MySQL), which is dropped afterwards."""
     with closing(Database(settings)) as server:
-        postgresql = server.dialect == "postgresql"
+        postgresql = server.dialect.name == "postgresql"
         kind = "schema" if postgresql else "database"
         target = f"{kind} {server.engine().dialect.identifier_preparer.quote_identifier(name)}"
         if postgresql:

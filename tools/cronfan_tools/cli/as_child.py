@@ -1,4 +1,4 @@
-"""A `cronfan` command that ends with the demo, even if that is killed."""
+"""A `cronfan` command that ends with its parent, the demo, even if that is killed."""
 
 from cronfan.runtime.processes import adopt
 

@@ -1,0 +1,5 @@
+"""Connecting, transactions, locks and errors."""
+
+
+class Connections:
+    pass

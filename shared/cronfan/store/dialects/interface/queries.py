@@ -1,0 +1,86 @@
+"""The statements, and parts of statements, that differ between databases. The defaults are standard SQL."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Protocol
+
+from sqlalchemy import ColumnElement, Executable, Table, literal, tuple_
+
+from cronfan.store.types import UtcTime
+
+Row = tuple[str, str]
+"""An item's key and payload. A payload is compact JSON, so it holds no line break."""
+
+
+class PlainSql(Protocol):
+    """A connection that runs SQL text with `:name` parameters. It may be an application's own."""
+
+    notify: bool
+
+    def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]: ...
+
+    @property
+    def set_time(self) -> datetime | None: ...
+
+    @property
+    def now(self) -> datetime: ...
+
+
+@dataclass(frozen=True)
+class Batch:
+    """New items of one job and run."""
+
+    job: str
+    rows: Sequence[Row]
+    run_id: int = 0
+    trace: str | None = None
+    run_at: datetime | None = None
+    delay: float = 0
+
+
+class Queries(ABC):
+    now_function: str | None = None
+    """The server's time in SQL. Without a server, the time is this machine's."""
+    rows_per_insert = 250
+    skip_known_rows = "ON CONFLICT DO NOTHING"
+    """Ends an INSERT so that it leaves rows that exist as they are. `{column}` stands for any of its columns."""
+    claim_from_outbox: str | None = None
+    claim_by_id: str | None = None
+    complete_items: str | None = None
+    """These three do in one statement what `claims` and `outcomes` otherwise do in several."""
+
+    def time_literal(self, moment: datetime) -> ColumnElement[datetime]:
+        return literal(moment, UtcTime)
+
+    def is_in(self, column: ColumnElement[int], numbers: Collection[int]) -> ColumnElement[bool]:
+        return column.in_(list(numbers))
+
+    def first(self, count: int) -> Any:
+        """A LIMIT under which the database walks the index that gives the order."""
+        return count
+
+    def using(self, query: Any, table: Table, index: str = "PRIMARY") -> Any:
+        """The query, tied to an index on a database that would otherwise lock rows which it only passes."""
+        return query
+
+    def beyond(self, columns: tuple[Any, Any], values: tuple[Any, Any], *, descending: bool = False) -> Any:
+        """The rows past a position in a two-column order, written so that the index is entered there."""
+        position = tuple_(*(literal(value, column.type) for column, value in zip(columns, values, strict=True)))
+        return tuple_(*columns) < position if descending else tuple_(*columns) > position
+
+    def exactly(self, long_text: Any) -> Any:
+        """What to compare, or group by, so that only equal texts are equal."""
+        return long_text
+
+    def delete(self, table: Table, ids: Collection[int]) -> Executable:
+        return table.delete().where(self.is_in(table.c.id, ids))
+
+    @abstractmethod
+    def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:
+        """Store the items whose keys are new, with their outbox rows, and return their ids by key."""
+
+    @abstractmethod
+    def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:
+        """The ids, by key, of the items that exist."""

@@ -1,0 +1,66 @@
+"""MySQL's and MariaDB's statements."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Executable, Table, and_, func, literal, or_, text
+
+from cronfan.runtime.processes import new_id
+from cronfan.store.dialects.interface import plain_sql
+from cronfan.store.dialects.interface.queries import Batch, PlainSql, Queries
+from cronfan.store.types import UtcTime
+
+_FIND = """
+SELECT `key`, id FROM cronfan_items FORCE INDEX (cronfan_items_key)
+WHERE job = :job AND run_id = :run_id AND `key` IN ({keys})"""
+
+
+class MySQLQueries(Queries):
+    now_function = "utc_timestamp(6)"
+    skip_known_rows = "ON DUPLICATE KEY UPDATE {column} = {column}"
+
+    def time_literal(self, moment: datetime) -> ColumnElement[datetime]:
+        # PyMySQL sends a time as text, and text is what would come back.
+        return literal(moment, UtcTime).cast(UtcTime)
+
+    def using(self, query: Any, table: Table, index: str = "PRIMARY") -> Any:
+        # MySQL prefers to scan a small table, and then waits for rows that others have locked.
+        return query.with_hint(table, f"FORCE INDEX ({index})")
+
+    def beyond(self, columns: tuple[Any, Any], values: tuple[Any, Any], *, descending: bool = False) -> Any:
+        (major, minor), (at, within) = columns, values
+        if descending:
+            return or_(major < at, and_(major == at, minor < within))
+        return or_(major > at, and_(major == at, minor > within))
+
+    def exactly(self, long_text: Any) -> Any:
+        # MySQL ignores case and accents, and groups by the first kilobyte only.
+        return func.sha2(long_text, 256)
+
+    def delete(self, table: Table, ids: Collection[int]) -> Executable:
+        # Only this form of DELETE takes the hint that `using` explains.
+        listed = ",".join(str(int(number)) for number in ids)
+        return text(f"DELETE {table.name} FROM {table.name} FORCE INDEX (PRIMARY) WHERE id IN ({listed})")
+
+    def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:
+        # Inserting a known key would lock its item until the caller commits, and hold up the worker that has it.
+        known = _find(sql, batch.job, batch.run_id, [key for key, _ in batch.rows])
+        if not (new := [(key, payload) for key, payload in batch.rows if key not in known]):
+            return {}
+        # MySQL cannot say which rows it inserted, so they carry a random mark in the column for a claim's token.
+        mark, ending = new_id(), self.skip_known_rows.format(column="run_id")
+        plain_sql.insert_values(sql, batch, [(key.encode(), payload) for key, payload in new], ending, mark)
+        created = _find(sql, batch.job, batch.run_id, [key for key, _ in new], f" AND token = {mark}")
+        plain_sql.insert_outbox_rows(sql, batch, created.values())
+        return created
+
+    def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:
+        found = _find(sql, job, run_id, keys)
+        # Only a locking read sees what was committed after a REPEATABLE READ caller took its snapshot.
+        return found | _find(sql, job, run_id, [key for key in keys if key not in found], " LOCK IN SHARE MODE")
+
+
+def _find(sql: PlainSql, job: str, run_id: int, keys: Sequence[str], ending: str = "") -> dict[str, int]:
+    found = plain_sql.select_ids(sql, _FIND + ending, job, run_id, [key.encode() for key in keys])
+    return {key.decode(): item_id for key, item_id in found}
