@@ -24,7 +24,7 @@ class Customer(Base):
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr("cronfan_scheduler.fan_out.scan.PAGE_ITEMS", 4)
+    monkeypatch.setattr("cronfan_scheduler.fan_out.pages.PAGE_ITEMS", 4)
 
 
 def with_customers(harness, rows):

@@ -12,7 +12,7 @@ def test_a_failed_scan_resumes_at_its_page_and_a_429_uses_no_attempt(
         return trouble.pop(request.path, 200), {"contacts": contacts, "next": following}
 
     partner.answer = answer
-    monkeypatch.setattr("cronfan_scheduler.fan_out.scan.PAGE_ITEMS", 5)
+    monkeypatch.setattr("cronfan_scheduler.fan_out.pages.PAGE_ITEMS", 5)
     harness = cronfan_harness(load_example("paged_source", "contacts").app, now="2026-05-01")
     harness.advance(hours=4)
 

@@ -1,47 +1,32 @@
-"""Reading a run's source, and storing its items page by page."""
+"""One scan of a run's source: storing its pages, and recording how it ended."""
 
-import asyncio
-import inspect
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from cronfan import App, Item, Job, Reject, Scan
+from cronfan import App, Job, Reject, Scan
 from cronfan.errors import InvalidItem
 from cronfan.model.item_states import RunState
 from cronfan.model.text import error_text, traceback_text
 from cronfan.retry import Retry
 from cronfan.runtime import tracing
 from cronfan.runtime.processes import new_id
-from cronfan.store import inserts, jobs, keyset, runs
+from cronfan.store import inserts, jobs, runs
 from cronfan.store.db.engines import Begin
 from cronfan.store.db.sessions import open_session
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan.store.runs import Run
-from cronfan_scheduler.fan_out.cursors import dump_cursor, load_cursor
+from cronfan_scheduler.fan_out.cursors import load_cursor
+from cronfan_scheduler.fan_out.pages import Page, read_pages
 
 log = logging.getLogger("cronfan.scheduler")
 
-PAGE_ITEMS = 1000
-_PAGE_CHARS = 4_000_000
-# A slow source's items should not wait long for their page to fill.
-_PAGE_SECONDS = 1
 # Scans that failovers and outages may cut short, beyond the job's attempts, before any new item is stored.
 _FREE_STARTS = 10
-
-
-@dataclass
-class _Page:
-    rows: list[tuple[str, str]] = field(default_factory=list)
-    cursor: str | None = None
-    last: bool = False
-    error: BaseException | None = None
 
 
 def begin_scan(term: Term, job: Job[Any], run_id: int) -> int | None:
@@ -66,7 +51,7 @@ def fan_out(term: Term, app: App, run_id: int, token: int) -> None:
     with (
         tracing.span(f"fan out {run.job}", run.trace, fields),
         open_session(term.database, app.session_factory, Begin.SCAN) as session,
-        closing(_pages(job, Scan(run.period, session, load_cursor(run.scan_cursor)))) as pages,
+        closing(read_pages(job, Scan(run.period, session, load_cursor(run.scan_cursor)))) as pages,
     ):
         for page in pages:
             if not _store(term, run, token, page):
@@ -96,7 +81,7 @@ def _stop(tx: Tx, run: Run, error: str) -> None:
     runs.update(tx, run.id, state=RunState.RUNNING, scan_token=None, error=error)
 
 
-def _store(term: Term, run: Run, token: int, page: _Page) -> bool:
+def _store(term: Term, run: Run, token: int, page: Page) -> bool:
     with term.write() as tx:
         if runs.get(tx, run.id, lock=True).scan_token != token:
             return False
@@ -111,51 +96,3 @@ def _store(term: Term, run: Run, token: int, page: _Page) -> bool:
         if changes:
             runs.update(tx, run.id, **changes)
     return True
-
-
-def _pages(job: Job[Any], scan: Scan) -> Any:
-    """The source's items in pages. An error ends the last page instead of being raised, so that its items are kept."""
-    page, chars, full_at, newest = _Page(), 0, time.monotonic() + _PAGE_SECONDS, None
-    try:
-        for item in _items(job, scan):
-            if not isinstance(item, Item):
-                raise InvalidItem(f"a source yields Item(key, payload), not {type(item).__name__}")
-            row = job._encode(item.key, item.payload)
-            # Dumped at once if it is the source's own, which may change it in place for the next item.
-            newest = (item.key, None) if item.cursor is None else (None, dump_cursor(item.cursor))
-            page.rows.append(row)
-            chars += len(row[1])
-            if len(page.rows) >= PAGE_ITEMS or chars >= _PAGE_CHARS or time.monotonic() >= full_at:
-                page.cursor = newest[1] or dump_cursor(newest[0])
-                yield page
-                page, chars, full_at = _Page(), 0, time.monotonic() + _PAGE_SECONDS
-        page.last = True
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        page.error = error
-    page.cursor = newest and (newest[1] or dump_cursor(newest[0]))
-    yield page
-
-
-def _items(job: Job[Any], scan: Scan) -> Iterable[Any]:
-    assert job._source is not None
-    listed = job._source(scan)
-    if inspect.iscoroutine(listed):
-        listed = asyncio.run(listed)
-    if keyset.is_query(listed):
-        return keyset.page_through(scan.session, listed, scan.after, PAGE_ITEMS)
-    if isinstance(listed, AsyncIterator):
-        return _from_async(listed)
-    if not isinstance(listed, Iterable):
-        raise InvalidItem(f"a source returns a select() or yields items, but this one returned {type(listed).__name__}")
-    return listed
-
-
-def _from_async(items: AsyncIterator[Any]) -> Iterator[Any]:
-    async def following() -> Any:
-        return await anext(items, runner)
-
-    with asyncio.Runner() as runner:
-        while (item := runner.run(following())) is not runner:
-            yield item

@@ -32,6 +32,7 @@ class Definition:
     deadline: float | None = None
     keep: float = 30 * 86400
     has_source: bool = False
+    source_timeout: float | None = None
     finish_hook: str | None = None
     """The job that takes an item whenever a run of this one finishes."""
     dead_hook: str | None = None

@@ -36,6 +36,7 @@ class JobOptions(TypedDict, total=False):
     overlap: Overlap
     retry: Retry
     timeout: Duration | None
+    source_timeout: Duration | None
     concurrency: int | None
     rate: str | None
     deadline: Duration | None
@@ -60,7 +61,7 @@ def _define(name: str, options: dict[str, Any]) -> Definition:
     given = {option: value for option, value in options.items() if value is not None}
     for option, choices in (("catch_up", CatchUp), ("overlap", Overlap), ("covers", Covers)):
         _check_choice(given, option, get_args(choices))
-    for option in ("catch_up_window", "grace", "timeout", "deadline", "keep"):
+    for option in ("catch_up_window", "grace", "timeout", "source_timeout", "deadline", "keep"):
         if option in given:
             given[option] = to_seconds(given[option], option, allow_zero=option == "keep")
     load_zone(given.setdefault("timezone", "UTC"))
