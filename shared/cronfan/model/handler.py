@@ -1,11 +1,12 @@
-"""A handler's signature: whether it takes a payload, and of which type."""
+"""A handler's signature: whether it takes a payload, and the types of the payload and the result."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from inspect import Parameter
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import PydanticUserError
 
@@ -13,43 +14,98 @@ from cronfan.errors import ConfigError
 from cronfan.model.payloads import PayloadCodec
 
 
+class _UndefinedName(ConfigError):
+    """An annotation names something that its module may still define further down."""
+
+
 class Handler:
     def __init__(self, job: str, function: Callable[..., Any], payload_type: Any = None) -> None:
         self.function = function
         self._job = job
-        self._payload_type = payload_type
-        if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if not callable(function) or _yields(function) or _yields(type(function).__call__):
             raise ConfigError(f"job {job!r}: a handler is a function that does not yield; sources use @job.items")
-        parameters = [
-            parameter
-            for parameter in inspect.signature(function).parameters.values()
-            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-        ][:2]
         try:
-            inspect.signature(function).bind(*[None] * max(1, len(parameters)))
-        except TypeError:
+            signature = inspect.signature(function)
+            positional = _positional(signature)[:2]
+            signature.bind(*[None] * max(1, len(positional)))
+        except (TypeError, ValueError):
             raise ConfigError(f"job {job!r}: a handler takes (ctx) or (ctx, payload)") from None
-        self.takes_payload = len(parameters) == 2
-        self._annotation = parameters[1].annotation if self.takes_payload else Any
-        # A class that the module defines further down is looked up again on first use.
-        with suppress(NameError):
-            self._build_codec()
+        self._needs_payload = len(positional) == 2
+        self._accepts_payload = _accepts_payload(function)
+        self._payload_type = payload_type or (positional[1].annotation if self._needs_payload else Any)
+        self._result_type = signature.return_annotation
+        with suppress(_UndefinedName):
+            self._build_codec(self._payload_type, "payload")
+
+    def call(self, ctx: object, stored_payload: str) -> Any:
+        """Call the handler. One that takes `*args` gets the payload unless that is null."""
+        if self._needs_payload or (self._accepts_payload and stored_payload != "null"):
+            return self.function(ctx, self.codec.decode(stored_payload))
+        return self.function(ctx)
 
     @cached_property
     def codec(self) -> PayloadCodec:
-        try:
-            return self._build_codec()
-        except NameError as error:
-            raise ConfigError(f"job {self._job!r}: the payload's annotation cannot be resolved: {error}") from None
+        return self._build_codec(self._payload_type, "payload")
 
-    def _build_codec(self) -> PayloadCodec:
-        annotation = self._payload_type or self._annotation
-        if annotation is inspect.Parameter.empty:
-            annotation = Any
+    @cached_property
+    def result_codec(self) -> PayloadCodec:
+        return self._build_codec(self._result_type, "result")
+
+    def check_result_type(self) -> None:
+        """Raise ConfigError if results cannot be stored. A name that is not defined yet is looked up on first use."""
+        with suppress(_UndefinedName):
+            self._build_codec(self._result_type, "result")
+
+    def _build_codec(self, annotation: Any, noun: str) -> PayloadCodec:
         # Only this annotation is resolved: that of ctx may be imported for type checkers alone.
-        holder = SimpleNamespace(__annotations__={"payload": annotation})
-        names = getattr(inspect.unwrap(self.function), "__globals__", {})
+        holder = SimpleNamespace(__annotations__={noun: Any if annotation is Parameter.empty else annotation})
         try:
-            return PayloadCodec(get_type_hints(holder, names, include_extras=True)["payload"])
+            resolved = get_type_hints(holder, _module_names(self.function), include_extras=True)[noun]
+            if get_origin(resolved) in (Awaitable, Coroutine):
+                resolved = (get_args(resolved) or [Any])[-1]
+            return PayloadCodec(resolved, noun)
         except PydanticUserError:
-            raise ConfigError(f"job {self._job!r}: pydantic cannot read a payload of type {annotation!r}") from None
+            raise ConfigError(f"job {self._job!r}: pydantic cannot read a {noun} of type {annotation!r}") from None
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            kind = _UndefinedName if isinstance(error, NameError) else ConfigError
+            raise kind(f"job {self._job!r}: the {noun}'s annotation cannot be resolved: {error}") from None
+
+
+def _yields(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _positional(signature: inspect.Signature) -> list[Parameter]:
+    kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+    return [parameter for parameter in signature.parameters.values() if parameter.kind in kinds]
+
+
+def _accepts_payload(function: Callable[..., Any]) -> bool:
+    """Whether a second argument can be passed."""
+    signature = inspect.signature(function)
+    kinds = {parameter.kind for parameter in signature.parameters.values()}
+    if Parameter.VAR_POSITIONAL not in kinds:
+        return len(_positional(signature)) > 1
+    if Parameter.VAR_KEYWORD not in kinds or not inspect.isfunction(function):
+        return True
+    # A decorator without functools.wraps hides the handler's signature, but holds the handler in its closure.
+    # Without this look, a decorated (ctx) handler would fail on every item that has a payload.
+    with suppress(ValueError):  # a variable of the closure is not assigned yet
+        held = inspect.getclosurevars(function).nonlocals.values()
+        inner = [each for each in held if inspect.isfunction(each) and each is not function]
+        return not inner or any(map(_accepts_payload, inner))
+    return True
+
+
+def _module_names(function: Any) -> dict[str, Any]:
+    """The globals of the module in which the callable's annotations were written."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _module_names(function.func)
+    if inspect.ismethod(function):
+        return _module_names(function.__func__)
+    if inspect.isroutine(function):
+        return getattr(function, "__globals__", {})
+    return _module_names(
+        inspect.getattr_static(function, "__init__") if inspect.isclass(function) else function.__call__
+    )

@@ -79,11 +79,7 @@ class Executor:
                 raise
 
     def _call(self, ctx: HandlerContext, task: Task) -> None:
-        handler = task.origin.job._handler
-        if handler.takes_payload:
-            result = handler.function(ctx, handler.codec.decode(task.item.payload))
-        else:
-            result = handler.function(ctx)
+        result = task.origin.job._handler.call(ctx, task.item.payload)
         if result is not None and inspect.isawaitable(result):
             ctx.margin = _GENTLE_STOP_SECONDS
             ctx.move_deadline(ctx.deadline)
