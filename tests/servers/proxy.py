@@ -1,4 +1,4 @@
-"""A TCP proxy whose connections a test can cut, leaving the server behind it untouched."""
+"""A TCP proxy whose connections a test can cut or silence, leaving the server behind it untouched."""
 
 import asyncio
 import contextlib
@@ -9,11 +9,27 @@ from .ports import HOST, free_port, release_port, with_port
 from .server import Service
 
 
+class Link:
+    """One connection through the proxy. `client_port` is the port of the client's end, as psutil lists it."""
+
+    def __init__(self, to_client):
+        self.client_port = to_client.get_extra_info("peername")[1]
+        self.transports = [to_client.transport]
+        self.silent = False
+
+    def silence(self):
+        """Acknowledge every packet and pass nothing on, in either direction: not even that one side has closed."""
+        self.silent = True
+
+
 class Proxy(Service):
+    """New connections go to the port `target`, which a test may change."""
+
     def __init__(self, port):
         self.port = free_port()
-        self._target = port
-        self._transports = set()
+        self.target = port
+        self._links = []
+        self._trap = None
         self._thread = None
 
     def rewrite(self, url):
@@ -32,6 +48,21 @@ class Proxy(Service):
         """Drop every open connection. New ones are still accepted."""
         if self._thread:
             asyncio.run_coroutine_threadsafe(self._cut(), self._loop).result()
+
+    @property
+    def links(self):
+        """The open connections that still work, oldest first."""
+        return [link for link in self._links.copy() if not link.silent]
+
+    def silence(self):
+        """Silence every open connection. New ones work."""
+        for link in self.links:
+            link.silence()
+
+    def silence_sender_of(self, fragment):
+        """Silence the next connection whose client sends these bytes, unencrypted. Returns an event that says when."""
+        self._trap = fragment, (sprung := threading.Event())
+        return sprung
 
     def stop(self):
         """Drop every open connection, and refuse new ones."""
@@ -55,29 +86,39 @@ class Proxy(Service):
         await self._cut()
 
     async def _cut(self):
-        for transport in list(self._transports):
-            transport.abort()
+        links, self._links = self._links, []
+        for link in links:
+            for transport in link.transports:
+                transport.abort()
         await asyncio.sleep(0)  # sockets close on the loop's next turn
 
     async def _forward(self, from_client, to_client):
         # asyncio sets this only on sockets that it made; without it, small replies wait 40 ms.
         to_client.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        transports = {to_client.transport}
-        self._transports |= transports
+        self._links.append(link := Link(to_client))
         try:
             with contextlib.suppress(OSError, asyncio.CancelledError):
-                from_server, to_server = await asyncio.open_connection(HOST, self._target)
-                transports.add(to_server.transport)
-                self._transports |= transports
-                await asyncio.gather(_copy(from_client, to_server), _copy(from_server, to_client))
+                from_server, to_server = await asyncio.open_connection(HOST, self.target)
+                link.transports.append(to_server.transport)
+                await asyncio.gather(
+                    self._copy(link, from_client, to_server, is_request=True),
+                    self._copy(link, from_server, to_client, is_request=False),
+                )
         finally:
-            self._transports -= transports
-            for transport in transports:
+            if link in self._links:
+                self._links.remove(link)
+            for transport in link.transports:
                 transport.close()
 
-
-async def _copy(reader, writer):
-    with contextlib.suppress(OSError), contextlib.closing(writer):
-        while data := await reader.read(65536):
-            writer.write(data)
-            await writer.drain()
+    async def _copy(self, link, reader, writer, *, is_request):
+        with contextlib.suppress(OSError):
+            while data := await reader.read(65536):
+                if is_request and not link.silent and self._trap and self._trap[0] in data:
+                    link.silence()
+                    self._trap[1].set()
+                    self._trap = None
+                if not link.silent:
+                    writer.write(data)
+                    await writer.drain()
+        if not link.silent:
+            writer.close()
