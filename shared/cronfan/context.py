@@ -1,5 +1,6 @@
 """What a handler knows about the item that it is running."""
 
+import asyncio
 import hashlib
 import json
 import logging
@@ -61,3 +62,11 @@ class Context(ABC):
 
 
 current_context: ContextVar[Context | None] = ContextVar("cronfan_context", default=None)
+
+
+def on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

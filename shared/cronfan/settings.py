@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="CRONFAN_", env_ignore_empty=True, frozen=True)
 
     database_url: str = Field(default="sqlite:///cronfan.db", repr=False)
+    database_timeout_seconds: Annotated[Seconds, Field(ge=1)] | None = None
     broker_url: str = Field(default="", repr=False)
     broker_management_url: str = Field(default="", repr=False)
     broker_ca_file: Path | None = None

@@ -22,6 +22,7 @@ from cronfan.store import backlog, jobs, leader, outbox, runs, schema
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
 from cronfan.store.db.engines import Begin
+from cronfan.store.db.sessions import plain_session
 from cronfan.store.items import StoredItem
 from cronfan.store.leader import Term
 from cronfan_scheduler.fan_out import scan
@@ -92,7 +93,7 @@ class Harness:
 
     def session(self) -> Session:
         """A session on the harness's database, for arranging and checking the app's data."""
-        return Session(self.database.engine() if self.database.dialect.name == "sqlite" else self.engine)
+        return plain_session(self.database)
 
     def advance(self, time: Duration | datetime | str = 0, *, outage: bool = False, **parts: float) -> None:
         """Move the clock by a duration, such as `days=31`, or to a time. Everything runs as it falls due on the way.

@@ -1,7 +1,5 @@
 """Electing one leader among the schedulers."""
 
-import time
-
 from cronfan.runtime.processes import process_name
 from cronfan.store import leader
 from cronfan.store.db.database import Database
@@ -26,11 +24,9 @@ class Elector:
             lease = leader.read(tx)
             if lease.held(tx.now) and lease.holder != self._holder:
                 return None
-        asked_at = time.monotonic()
         with self._database.write() as tx:
-            # Whatever kept SQLite's write lock from this process kept it from the leader too, who gets the first turn.
-            waited = tx.dialect.name == "sqlite" and time.monotonic() - asked_at > self._lease_seconds / 5
-            if waited and lease.holder not in (None, self._holder):
+            # Whatever kept all writers waiting kept the leader from renewing, so the leader gets the first turn.
+            if tx.writers_waited > self._lease_seconds / 5 and lease.holder not in (None, self._holder):
                 return None
             number = leader.take(tx, self._holder, process_name(), self._lease_seconds)
         self._term = None if number is None else Term(self._database, self._holder, number)

@@ -15,8 +15,7 @@ from cronfan.retry import Retry
 from cronfan.runtime import tracing
 from cronfan.runtime.processes import new_id
 from cronfan.store import inserts, jobs, runs
-from cronfan.store.db.engines import Begin
-from cronfan.store.db.sessions import open_session
+from cronfan.store.db.sessions import scan_session
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan.store.runs import Run
@@ -50,7 +49,7 @@ def fan_out(term: Term, app: App, run_id: int, token: int) -> None:
     job, fields = app.jobs[run.job], {"job": run.job, "period": run.period.key}
     with (
         tracing.span(f"fan out {run.job}", run.trace, fields),
-        open_session(term.database, app.session_factory, Begin.SCAN) as session,
+        scan_session(term.database, app.session_factory) as session,
         closing(read_pages(job, Scan(run.period, session, load_cursor(run.scan_cursor)))) as pages,
     ):
         for page in pages:

@@ -15,7 +15,6 @@ from cronfan.hooks import DeadItem, encode_event
 from cronfan.model.definition import Definition
 from cronfan.model.item_states import Ending, ItemState, ItemStatus, Lane, RunState, after_claim
 from cronfan.store import inserts, outbox, runs
-from cronfan.store.db.libpq import run_command
 from cronfan.store.db.transaction import Tx, array_text
 from cronfan.store.outbox import OutboxRow
 from cronfan.store.tables import attempts, items
@@ -67,12 +66,7 @@ def complete(tx: Tx, claims: Sequence[tuple[int, int]]) -> int:
 
 def complete_one(tx: Tx, item_id: int, token: int) -> bool:
     """`complete`, as the last statement of a handler's own transaction."""
-    if tx.dialect.name != "postgresql" or tx.set_time:
-        return bool(complete(tx, [(item_id, token)]))
-    done = "state = 'done', token = NULL, attempts = attempts + 1, finished_at = statement_timestamp()"
-    return bool(
-        run_command(tx.connection, f"UPDATE cronfan_items SET {done} WHERE id = {item_id:d} AND token = {token:d}")
-    )
+    return bool(complete(tx, [(item_id, token)]))
 
 
 def record(tx: Tx, job: str, definition: Definition, worker: str, outcomes: Sequence[Outcome]) -> dict[int, ItemStatus]:

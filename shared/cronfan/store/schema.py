@@ -2,23 +2,20 @@
 
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
 from cronfan.errors import SetupError
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
-from cronfan.store.db.database import Database, is_missing_table, is_refusal
-from cronfan.store.db.transaction import Tx
+from cronfan.store.db.database import Database
+from cronfan.store.db.faults import is_missing_table, is_refusal
 
 log = logging.getLogger("cronfan.store")
 
 VERSION_TABLE = "cronfan_version"
 REVISION = "0001"
 """The newest migration. Revisions are numbered, so that they compare without loading Alembic."""
-_POSTGRESQL_LOCK = int.from_bytes(b"cronfan")
 # Alembic keeps the running migration in module globals.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -67,25 +64,7 @@ def migrate(database: Database) -> str | None:
         return before
     config = Config()
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with _ONE_AT_A_TIME, _migration_lock(database) as tx:
+    with _ONE_AT_A_TIME, database.migration() as tx:
         config.attributes["connection"] = tx.connection
         command.upgrade(config, "head")
     return before
-
-
-@contextmanager
-def _migration_lock(database: Database) -> Iterator[Tx]:
-    # MySQL commits each DDL statement, so its lock belongs to the connection. SQLite's write lock needs no help.
-    with database.read() if database.dialect.name == "mysql" else database.write() as tx:
-        if tx.dialect.name == "postgresql":
-            tx.rows(f"SELECT pg_advisory_xact_lock({_POSTGRESQL_LOCK})")
-        if tx.dialect.name != "mysql":
-            yield tx
-            return
-        name = "concat('cronfan:', left(database(), 50))"
-        if tx.rows(f"SELECT get_lock({name}, 3600)")[0][0] != 1:
-            raise SetupError("Another `cronfan migrate` has been running for an hour")
-        try:
-            yield tx
-        finally:
-            tx.rows(f"SELECT release_lock({name})")

@@ -1,7 +1,6 @@
 """Column types that behave alike on every database."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from sqlalchemy import BigInteger, DateTime, Dialect, Integer, String, Text, TypeDecorator
 from sqlalchemy.dialects import mysql
@@ -9,9 +8,41 @@ from sqlalchemy.types import TypeEngine
 
 _MYSQL = ("mysql", "mariadb")
 
+
+class _TextAsBytes(TypeDecorator[str]):
+    impl = mysql.VARBINARY
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> bytes | None:
+        return None if value is None else value.encode()
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> str | None:
+        return None if value is None else value.decode()
+
+
+class _TimeWithZone(TypeDecorator[datetime]):
+    impl: TypeEngine[datetime] = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and as_utc(value)
+
+
+class _TimeWithoutZone(_TimeWithZone):
+    impl = DateTime().with_variant(mysql.DATETIME(fsp=6), *_MYSQL)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+
 # SQLite numbers rows only in a column that is declared INTEGER.
 RowId = BigInteger().with_variant(Integer(), "sqlite")
 LongText = Text().with_variant(mysql.LONGTEXT(charset="utf8mb4"), *_MYSQL)
+ExactText = String(255).with_variant(String(255, collation="C"), "postgresql").with_variant(_TextAsBytes(255), *_MYSQL)
+"""Text that equals only itself. MySQL's collations ignore case, accents or trailing spaces."""
+UtcTime = _TimeWithoutZone().with_variant(_TimeWithZone(), "postgresql")
+"""An aware time, to the microsecond, that is read back in UTC."""
 
 
 def word(length: int) -> TypeEngine[str]:
@@ -21,42 +52,6 @@ def word(length: int) -> TypeEngine[str]:
         .with_variant(String(length, collation="C"), "postgresql")
         .with_variant(mysql.VARCHAR(length, charset="ascii", collation="ascii_bin"), *_MYSQL)
     )
-
-
-class ExactText(TypeDecorator[str]):
-    """Text that equals only itself. MySQL's collations ignore case, accents or trailing spaces."""
-
-    impl = String
-    cache_ok = True
-
-    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
-        if dialect.name in _MYSQL:
-            return mysql.VARBINARY(255)
-        return String(255, collation="C" if dialect.name == "postgresql" else None)
-
-    def bind_processor(self, dialect: Dialect) -> Any:
-        return (lambda value: value and value.encode()) if dialect.name in _MYSQL else None
-
-    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
-        return (lambda value: value and value.decode()) if dialect.name in _MYSQL else None
-
-
-class UtcTime(TypeDecorator[datetime]):
-    """An aware time, to the microsecond, that is read back in UTC."""
-
-    impl = DateTime
-    cache_ok = True
-
-    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
-        return mysql.DATETIME(fsp=6) if dialect.name in _MYSQL else DateTime(timezone=dialect.name == "postgresql")
-
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        if value is None or dialect.name == "postgresql":
-            return value
-        return value.astimezone(UTC).replace(tzinfo=None)
-
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and as_utc(value)
 
 
 def as_utc(value: datetime) -> datetime:

@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 
 from cronfan.errors import CronfanError, InvalidItem, UsageError
 from cronfan.model.text import printable, redact
-from cronfan.store.db.database import is_missing_table, is_refusal
+from cronfan.store.db.faults import is_missing_table, is_refusal
 
 
 @contextmanager

@@ -24,11 +24,6 @@ MONTHS = 3
 _TAX_RATES = {"CZ": 0.21, "DE": 0.19, "FR": 0.2}
 _FORGOTTEN_RATE = {"IS": 0.24}
 _STALLED_SECONDS = 90
-_DATABASES = {
-    "sqlite": "a temporary SQLite file",
-    "postgresql": "a private PostgreSQL schema",
-    "mysql": "a private MySQL database",
-}
 
 
 def tell() -> bool:
@@ -38,7 +33,7 @@ def tell() -> bool:
     with set_stage(date(year, month + 1, 1)) as stage:
         app = stage.app
         broker = "private RabbitMQ queues" if app.settings.broker_url else "no broker"
-        _say(f"cronfan demo, on {_DATABASES[app.database.dialect.name]} and {broker}", "bold")
+        _say(f"cronfan demo, on {app.database.dialect.scratch_title} and {broker}", "bold")
         _open_shop(stage)
         months = [period.key for period in owed_periods(app, shop.JOB, MONTHS)]
         _heading(f"1. A shop bills {CUSTOMERS:,} customers monthly, but its scheduler has been down.")
@@ -46,8 +41,7 @@ def tell() -> bool:
 
         _heading("2. A scheduler and a worker start, and catch up, oldest month first.")
         stage.start("scheduler")
-        # SQLite takes one writer at a time, so more would only wait for each other.
-        width = "1" if app.database.dialect.name == "sqlite" else "2"
+        width = "2" if app.database.dialect.concurrent_writers else "1"
         stage.start("worker", "--processes", width, "--threads", width)
         _follow(stage, months)
 

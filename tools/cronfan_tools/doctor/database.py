@@ -7,11 +7,9 @@ from cronfan.admin.status import Status, status
 from cronfan.errors import SetupError
 from cronfan.store import schema
 from cronfan.store.db.database import Database
-from cronfan.store.db.notify_probe import hears_notifications
+from cronfan.store.db.listener import hears_notifications
 from cronfan_tools.doctor.finding import Finding
 
-_NAMES = {"postgresql": "PostgreSQL", "mysql": "MySQL or MariaDB", "sqlite": "SQLite"}
-_EXTRAS = {"postgresql": "postgres", "mysql": "mysql"}
 # Phrases in the drivers' errors, with their cause and fix. The first match counts.
 _CAUSES = (
     (
@@ -47,9 +45,12 @@ def check_database(app: App) -> tuple[list[Finding], Status | None]:
         return [_unopened(database, error)], None
     try:
         findings = [_tables(schema.revision(database))]
-        place = database.url.database if database.dialect.name == "sqlite" else _place(database)
-        findings.insert(0, Finding("database", "ok", f"{_NAMES[database.dialect.name]} at {place}."))
-        if database.dialect.name == "postgresql" and app.settings.notify:
+        dialect = database.dialect
+        findings.insert(0, Finding("database", "ok", f"{dialect.title} at {dialect.place(database.url)}."))
+        with database.read() as tx:
+            if warning := dialect.version_warning(tx):
+                findings.append(Finding("version", "warning", *warning))
+        if dialect.notifies and app.settings.notify:
             findings.append(_notifications(database))
         return findings, status(app) if all(finding.level != "problem" for finding in findings) else None
     except DBAPIError as error:
@@ -59,18 +60,11 @@ def check_database(app: App) -> tuple[list[Finding], Status | None]:
         return [Finding("database", "problem", f"{cause}: {said}", fix)], None
 
 
-def _place(database: Database) -> str:
-    url = database.url
-    return f"{url.host or 'its socket'}{f':{url.port}' if url.port else ''}, database {url.database}"
-
-
 def _unopened(database: Database, error: SetupError) -> Finding:
-    if database.dialect.name == "sqlite":
+    if database.dialect.extra is None:
         return Finding("database", "problem", str(error), "Set CRONFAN_DATABASE_URL, or run `cronfan migrate`.")
-    message = f"The driver for {_NAMES[database.dialect.name]} is not installed."
-    return Finding(
-        "driver", "problem", message, f"Install the extra: pip install 'cronfan[{_EXTRAS[database.dialect.name]}]'"
-    )
+    message = f"The driver for {database.dialect.title} is not installed."
+    return Finding("driver", "problem", message, f"Install the extra: pip install 'cronfan[{database.dialect.extra}]'")
 
 
 def _tables(revision: str | None) -> Finding:

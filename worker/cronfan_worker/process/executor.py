@@ -13,6 +13,7 @@ from cronfan.model.item_states import Ending
 from cronfan.model.text import error_text, traceback_text
 from cronfan.runtime import tracing
 from cronfan.runtime.command import Command
+from cronfan.store.db import endings
 from cronfan.store.db.database import Database
 from cronfan.store.outcomes import Outcome
 from cronfan_worker.process.event_loop import EventLoop
@@ -91,10 +92,11 @@ class Executor:
         )
         if error is None:
             return outcome(Ending.DONE)
+        error = ctx.real_cause(error)
         if isinstance(error, Snooze):
             return outcome(Ending.SNOOZED, snooze=getattr(error, "seconds", 0))
         if isinstance(error, Reject):
             ending = Ending.REJECTED
         else:
-            ending = Ending.INTERRUPTED if self._database.is_outage(error, since=began) else Ending.FAILED
-        return outcome(ending, error_text(error), traceback_text(error))
+            ending = endings.ending_of(self._database, error, began, ctx.first_attempt_at)
+        return outcome(ending, error_text(error), traceback_text(error), snooze=endings.PAUSE_SECONDS)

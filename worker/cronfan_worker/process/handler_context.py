@@ -4,25 +4,23 @@ import asyncio
 import math
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from sqlalchemy.orm import Session
 
 from cronfan import App, Context
+from cronfan.context import on_event_loop
 from cronfan.errors import UsageError
 from cronfan.store import outcomes
-from cronfan.store.db import sessions
 from cronfan.store.db.database import Database
-from cronfan.store.db.engines import Begin, on_event_loop
+from cronfan.store.db.sessions import HandlerSession
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.shared_slots import SharedSlots
 
 T = TypeVar("T")
-
-# After this long with SQLite's write lock, a handler pauses, so that those who poll for the lock get a turn.
-_LONG_LOCK_SECONDS = 0.05
 
 
 class HandlerContext(Context):
@@ -31,8 +29,6 @@ class HandlerContext(Context):
     """The time beyond the deadline that a handler which can be stopped gently gets, before its process is killed."""
     calls: "queue.SimpleQueue[tuple[Callable[[Session], Any], Future[Any]] | None] | None" = None
     """While an async handler runs: its requests to the item's thread."""
-    _session: Session | None = None
-    _locked_at = math.inf
     _closed = False
 
     def __init__(self, app: App, database: Database, task: Task, slots: SharedSlots, thread: int) -> None:
@@ -40,11 +36,12 @@ class HandlerContext(Context):
         self.job, self.key, self.attempt = origin.job.name, item.key, item.attempts + 1
         self.period, self.first_attempt_at = origin.period, item.first_attempt_at
         self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
-        self._app, self._database, self._task, self._slots, self._thread = app, database, task, slots, thread
+        self._task, self._slots, self._thread = task, slots, thread
+        self._session = HandlerSession(database, app.session_factory, self._off_the_clock)
 
     @property
     def _open_session(self) -> Session | None:
-        return self._session
+        return self._session.opened
 
     @property
     def session(self) -> Session:
@@ -52,12 +49,7 @@ class HandlerContext(Context):
             raise UsageError("ctx.session would block the event loop: use `await ctx.with_session(function)`")
         if self._closed:
             raise UsageError("ctx.session cannot be used after its handler has returned")
-        if self._session is None:
-            session = sessions.open_session(self._database, self._app.session_factory, Begin.HANDLER)
-            if self._database.dialect.name == "sqlite":
-                self._take_write_lock(session)
-            self._session = session
-        return self._session
+        return self._session.get()
 
     async def with_session(self, function: Callable[[Session], T]) -> T:
         # The item's own thread is idle meanwhile. A shared executor could fill up with handlers that wait for a lock.
@@ -73,39 +65,25 @@ class HandlerContext(Context):
 
     def commit(self) -> bool | None:
         """Commit the session's writes with the item. None if there are none; False if the claim has been lost."""
-        session = self._session
-        if session is None:
-            return None
-        session.flush()
-        if not session.in_transaction():
-            return None
-        tx = self._database.take_over(session.connection())
-        if not outcomes.complete_one(tx, self._task.item.id, self._task.origin.token):
-            return False
-        sessions.commit(session)
-        return True
+        return self._session.commit(lambda tx: outcomes.complete_one(tx, self._task.item.id, self._task.origin.token))
 
     def discard(self) -> None:
         """Roll back whatever the session has not committed."""
-        session, self._session = self._session, None
-        if session is not None:
-            try:
-                sessions.close(session)
-            except Exception:
-                session.invalidate()
-            if time.monotonic() - self._locked_at > _LONG_LOCK_SECONDS:
-                time.sleep(0.01)
+        self._session.discard()
 
     def close(self) -> None:
         self._closed = True
         self.discard()
 
-    def _take_write_lock(self, session: Session) -> None:
-        """The wait is other handlers' doing, so it does not count towards this one's time-out."""
+    def real_cause(self, error: BaseException) -> BaseException:
+        return self._session.real_cause(error)
+
+    @contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        """A wait that is other handlers' doing does not count towards this one's time-out."""
         left = self.deadline - time.monotonic()
         self.move_deadline(math.inf)
         try:
-            session.connection()
+            yield
         finally:
-            self._locked_at = time.monotonic()
-            self.move_deadline(self._locked_at + left)
+            self.move_deadline(time.monotonic() + left)

@@ -87,8 +87,7 @@ class Supervisor:
                 if child.id in reaper.given_up and not child.expected_exit:
                     log.error("Killed the worker process %d, which was given up and is still stuck", child.process.pid)
                     child.kill(Ending.RETURNED)
-                # On SQLite a heartbeat may be waiting for a handler's lock, and then nobody else can write either.
-                if reason := child.enforce(leases_expire=self._database.dialect.name != "sqlite"):
+                if reason := child.enforce(leases_expire=self._database.dialect.concurrent_writers):
                     why = "a handler timed out" if reason is Ending.TIMED_OUT else "its lease ran out"
                     log.warning("Killed the worker process %d, because %s", child.process.pid, why)
                 continue

@@ -9,21 +9,32 @@ from typing import Any
 from sqlalchemy import Connection
 
 from cronfan.errors import SetupError, UsageError
-from cronfan.store.db.database import Database, is_missing_table
-from cronfan.store.db.engines import refuse_own_lock
-from cronfan.store.db.transaction import Sql
+from cronfan.store.db.database import Database
+from cronfan.store.db.faults import is_missing_table
+from cronfan.store.db.transaction import Sql, Tx, in_schema
 from cronfan.store.dialects import dialect_named
 
 
 class DjangoSql(Sql):
     def __init__(self, connection: Any, database: Database) -> None:
-        super().__init__(dialect_named(connection.vendor), database.clock, database.settings.notify)
+        schema = _schema_for(connection.vendor, database)
+        super().__init__(dialect_named(connection.vendor), database.clock, database.settings.notify, schema)
         self._connection = connection
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
+        sql = in_schema(self.dialect.on_callers_connection(sql), self.schema)
         with self._connection.cursor() as cursor:
             cursor.execute(re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", sql), parameters)
             return list(cursor.fetchall()) if cursor.description else []
+
+
+class CallersTx(Tx):
+    def __init__(self, connection: Connection, database: Database) -> None:
+        schema = _schema_for(connection.dialect.name, database)
+        super().__init__(connection, database.clock, database.settings.notify, schema)
+
+    def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
+        return super().rows(self.dialect.on_callers_connection(sql), parameters)
 
 
 @contextmanager
@@ -33,21 +44,25 @@ def callers_transaction(database: Database, session: Any, *, single_row: bool) -
             with database.write_once() if single_row else database.write() as tx:
                 yield tx
         elif hasattr(session, "vendor"):
-            if session.vendor == "sqlite":
-                refuse_own_lock(None)
+            sql = DjangoSql(session, database)
+            sql.dialect.refuse_own_lock(None)
             # Outside atomic() Django commits each statement, which would part an item from its outbox row.
             with importlib.import_module("django.db.transaction").atomic(using=session.alias, savepoint=False):
-                yield DjangoSql(session, database)
+                yield sql
         else:
-            tx = database.on(_connection_of(session))
-            if tx.dialect.name == "sqlite":
-                refuse_own_lock(tx.connection)
+            tx = CallersTx(_connection_of(session), database)
+            tx.dialect.refuse_own_lock(tx.connection)
             yield tx
     except Exception as error:
         if not is_missing_table(error):
             raise
         where = "the database of this session" if session is not None else "CRONFAN_DATABASE_URL"
         raise SetupError(f"cronfan's tables are missing from {where}: run `cronfan migrate` on it") from error
+
+
+def _schema_for(dialect_name: str, database: Database) -> str | None:
+    """An app that always passes its session need not have set cronfan's URL, which then names another database."""
+    return database.schema if dialect_named(dialect_name).name == database.dialect.name else None
 
 
 def _connection_of(session: Any) -> Connection:

@@ -1,24 +1,37 @@
 """cronfan's database: its connections, transactions and clock."""
 
+import math
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import TypeVar
 
-from sqlalchemy import Connection, Engine, event
-from sqlalchemy.engine import ExceptionContext
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError, PendingRollbackError
 
+from cronfan.errors import CronfanError
 from cronfan.model import urls
 from cronfan.settings import Settings
-from cronfan.store.db.engines import BEGIN, Begin, idle_limit, limit_mysql_idling, open_engine
+from cronfan.store.db.engines import Outages, Pool
+from cronfan.store.db.faults import Fault, causes, fault_of
+from cronfan.store.db.pooled import Pooled
 from cronfan.store.db.transaction import Clock, Tx
 from cronfan.store.dialects import dialect_named
+from cronfan.store.dialects.interface.connections import PoolUser
+from cronfan.store.dialects.interface.driver import Begin, Driver, Limits
 
 T = TypeVar("T")
-_CONNECTION_ERRORS = {"OperationalError", "InterfaceError", "IdleInTransactionSessionTimeout", "PendingRollbackError"}
+
+_COMMAND_SECONDS = 30
+_REPORT_SECONDS = 600
+_MIGRATION_SECONDS = 86_400
+# However short the lease, a busy server gets this long to answer.
+_SHORTEST_SECONDS = 5
+_USERS: dict[Begin | None, PoolUser] = {Begin.HANDLER: PoolUser.HANDLER, Begin.SCAN: PoolUser.SOURCE}
+_OUTAGES = (Fault.DISCONNECTED, Fault.UNAVAILABLE, Fault.READ_ONLY_TRANSACTION, Fault.REFUSED)
+_timeout: ContextVar[float | None] = ContextVar("cronfan_database_timeout", default=None)
 
 
 class Database:
@@ -31,48 +44,75 @@ class Database:
         self.url = urls.database_url(settings.database_url)
         self.dialect = dialect_named(self.url.get_backend_name())
         self.clock = clock
-        self.last_outage = float("-inf")
-        """The monotonic time at which a connection last broke or was refused."""
+        self.outages = Outages()
         self._owner, self._create = owner, create
-        self._engines: dict[Begin | None, Engine] = {}
+        usual = max(settings.lease_seconds, _SHORTEST_SECONDS) if owner else _COMMAND_SECONDS
+        self._usual_limits = self._limits_for(settings.database_timeout_seconds or usual)
+        self._schema: str | None = None
+        self._engines: dict[PoolUser, Engine] = {}
         self._pid = os.getpid()
         self._opening = threading.Lock()
 
+    @property
+    def last_outage(self) -> float:
+        """The monotonic time at which a connection last broke or was refused, or the server took no write."""
+        return self.outages.last
+
+    @property
+    def schema(self) -> str | None:
+        """The schema that holds cronfan's tables, on a database with a search path. It is looked up once."""
+        if self._schema is None and self.dialect.has_search_path:
+            with self._connect(Begin.READ) as connection:
+                self._schema = self.dialect.find_schema(Tx(connection, self.clock, False))
+        return self._schema
+
     def engine(self, mode: Begin | None = None) -> Engine:
-        """An engine whose transactions begin in this way. Without a mode, each statement commits by itself."""
+        """The engine of handlers or of sources, or else cronfan's own, on which each statement commits by itself."""
+        user = _USERS.get(mode, PoolUser.CRONFAN)
         with self._opening:
-            if not self._engines:
-                base = open_engine(self.url, owner=self._owner, lease=self.settings.lease_seconds, create=self._create)
-                event.listen(base, "handle_error", self._note_outage)
-                self._engines = {None: base} | {each: base.execution_options(**{BEGIN: each}) for each in Begin}
-            elif self._pid != os.getpid():
-                # A web server has forked: the pooled connections belong to its parent.
-                self._engines[None].dispose(close=False)
-            self._pid = os.getpid()
-            return self._engines[mode]
+            if self._pid != os.getpid():
+                # The process has forked, and the pooled connections belong to its parent.
+                for engine in self._engines.values():
+                    engine.dispose(close=False)
+                self._pid = os.getpid()
+            if user not in self._engines:
+                create = self._create and not self._engines
+                pool = Pool(self.dialect, self.url, user, self._limits, self.outages, self._is_served, create=create)
+                self._engines[user] = pool.engine
+            return self._engines[user]
+
+    @contextmanager
+    def timeout(self, seconds: float) -> Iterator[None]:
+        """Inside this block, wait that long for a new connection and for each statement, in place of the usual time."""
+        outer = _timeout.set(seconds)
+        try:
+            yield
+        finally:
+            _timeout.reset(outer)
 
     def on(self, connection: Connection) -> Tx:
-        return Tx(connection, self.clock, self.settings.notify)
+        return Tx(connection, self.clock, self.settings.notify, self.schema)
 
-    @contextmanager
-    def read(self) -> Iterator[Tx]:
-        with self.engine().connect() as connection:
-            yield self.on(connection)
+    def read(self) -> AbstractContextManager[Tx]:
+        return self._transaction(Begin.READ)
 
-    @contextmanager
-    def survey(self) -> Iterator[Tx]:
-        """`read`, for the store functions that count items."""
-        with self.engine(Begin.SURVEY if self.dialect.name == "postgresql" else None).begin() as connection:
-            yield self.on(connection)
+    def survey(self) -> AbstractContextManager[Tx]:
+        """`read`, for the store functions that count items. They get more time."""
+        usual = self._usual_limits.answer
+        return self._transaction(Begin.SURVEY, 2 * usual if self._owner else max(usual, _REPORT_SECONDS))
 
-    @contextmanager
-    def write(self) -> Iterator[Tx]:
-        with self.engine(Begin.WRITE).begin() as connection:
-            yield self.on(connection)
+    def write(self) -> AbstractContextManager[Tx]:
+        return self._transaction(Begin.WRITE)
 
     def write_once(self) -> AbstractContextManager[Tx]:
         """For the store functions that are a single statement on PostgreSQL, and need no BEGIN there."""
-        return self.read() if self.dialect.name == "postgresql" else self.write()
+        return self._transaction(Begin.WRITE_ONCE)
+
+    @contextmanager
+    def migration(self) -> Iterator[Tx]:
+        """A transaction with time to rebuild a large table, while no other migration runs."""
+        with self._transaction(Begin.MIGRATE, _MIGRATION_SECONDS) as tx, self.dialect.migration_lock(tx):
+            yield tx
 
     def transact(self, work: Callable[[Tx], T]) -> T:
         """Do the work in a transaction, again if the database picks it as a deadlock's victim."""
@@ -81,52 +121,53 @@ class Database:
                 with self.write() as tx:
                     return work(tx)
             except DBAPIError as error:
-                if not is_deadlock(error):
+                if fault_of(error) is not Fault.CONFLICT:
                     raise
 
-    def take_over(self, connection: Connection) -> Tx:
-        """Continue a handler's transaction as cronfan's own, which must not keep its locks through a freeze."""
-        if self.dialect.name == "mysql" and self._owner:
-            limit_mysql_idling(connection, idle_limit(self.settings.lease_seconds))
-        return self.on(connection)
-
     def is_outage(self, error: BaseException | None, *, since: float) -> bool:
-        """Whether user code failed with a connection error while this database was failing too."""
-        for _ in range(20):
-            if error is None or self.last_outage < since:
-                break
-            # By name, so that the errors of any driver and of Django count too.
-            if {kind.__name__ for kind in type(error).__mro__} & _CONNECTION_ERRORS:
-                return True
-            error = error.__cause__ or error.__context__
-        return False
+        """Whether user code failed with the error of an outage, and this database has had one too."""
+        if not any(isinstance(each, PendingRollbackError) or fault_of(each) in _OUTAGES for each in causes(error)):
+            return False
+        if self.last_outage < since:
+            # The app's own connection may have met the outage before any of cronfan's did.
+            with suppress(DBAPIError, CronfanError), self.write_once() as tx:
+                tx.rows("UPDATE cronfan_leader SET term = term WHERE id < 0")
+        return self.last_outage >= since
 
     def close(self) -> None:
-        if self._engines:
-            self._engines[None].dispose()
+        for engine in self._engines.values():
+            engine.dispose()
 
-    def _note_outage(self, context: ExceptionContext) -> None:
-        if context.is_disconnect or context.connection is None:
-            self.last_outage = time.monotonic()
+    @contextmanager
+    def _transaction(self, mode: Begin, seconds: float | None = None) -> Iterator[Tx]:
+        schema = self.schema
+        with self._connect(mode, seconds) as connection, connection.begin():
+            pooled = Pooled.of(connection.connection)
+            tx = Tx(connection, self.clock, self.settings.notify, schema)
+            tx.writers_waited = pooled.driver.writers_waited
+            yield tx
 
+    def _connect(self, mode: Begin, seconds: float | None = None) -> Connection:
+        """`seconds` is the time for each statement, unless the caller has set a `timeout`."""
+        connection = self.engine().connect()
+        pooled = Pooled.of(connection.connection)
+        pooled.mode = mode
+        if seconds and not _timeout.get():
+            pooled.limits = self._limits_for(seconds)
+        return connection
 
-def is_deadlock(error: DBAPIError) -> bool:
-    return getattr(error.orig, "sqlstate", None) == "40P01" or _mysql_code(error) == 1213
+    def _limits(self) -> Limits:
+        return self._limits_for(seconds) if (seconds := _timeout.get()) else self._usual_limits
 
+    def _limits_for(self, seconds: float) -> Limits:
+        # A frozen process loses its locks before its lease ends, so that its successor is not held up.
+        idle = max(2, math.ceil(self.settings.lease_seconds * 2 / 3))
+        # A service has other work to go on with, while a command can wait until a frozen process has lost its locks.
+        return Limits(self._owner, seconds, seconds / 3 if self._owner else seconds * 2 / 3, idle)
 
-def is_missing_table(error: BaseException) -> bool:
-    cause = getattr(error, "orig", None) or error.__cause__ or error
-    code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-    return code == "42P01" or cause.args[:1] == (1146,) or "no such table" in str(cause)
-
-
-def is_refusal(error: BaseException) -> bool:
-    """Whether the server is up and has turned down the user, the password or the database's name."""
-    if not isinstance(error, DBAPIError):
-        return False
-    phrases = ("authentication failed", "does not exist", "no password supplied", "pg_hba.conf", "not a database")
-    return _mysql_code(error) in (1044, 1045, 1049) or any(phrase in str(error.orig) for phrase in phrases)
-
-
-def _mysql_code(error: DBAPIError) -> object:
-    return next(iter(error.orig.args), None) if error.orig else None
+    def _is_served(self, driver: Driver, limits: Limits) -> bool:
+        if not self._owner:
+            # Only a service's transactions carry the label by which the server can be asked about them.
+            return True
+        with self.timeout(limits.answer / 2), self.read() as tx:
+            return driver.is_served(tx, limits)

@@ -1,37 +1,34 @@
-"""Hearing PostgreSQL's notifications about new outbox rows. They only shorten the wait for the next poll."""
+"""Hearing the database's notifications about new outbox rows. They only shorten the wait for the next poll."""
 
 import logging
+import secrets
 import threading
-from collections.abc import Callable
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from cronfan.errors import CronfanError
+from sqlalchemy import Connection
+
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store.db.database import Database
-from cronfan.store.dialects.postgresql.queries import CHANNEL
 
 log = logging.getLogger("cronfan.store")
 
 
 def listen(database: Database, on_job: Callable[[str], object], stop: threading.Event) -> None:
     """Call `on_job`, from a new thread, with the job that each notification names."""
-    if database.dialect.name != "postgresql" or not database.settings.notify:
+    if not (database.dialect.notifies and database.settings.notify):
         return
 
     def hear() -> None:
-        import psycopg
-
-        with database.engine().connect() as connection:
-            raw: Any = connection.connection.dbapi_connection
-            try:
-                connection.exec_driver_sql(f"LISTEN {CHANNEL}")
-                while not stop.is_set():
-                    for notification in raw.notifies(timeout=1):
-                        on_job(notification.payload)
-            except psycopg.Error as error:
-                raise CronfanError(str(error)) from None
-            finally:
-                connection.invalidate()
+        with _unpooled(database) as connection:
+            while not stop.is_set():
+                # Subscribing again each lease shows whether the connection has fallen silent.
+                receive = database.dialect.listen(connection)
+                until = time.monotonic() + database.settings.lease_seconds
+                while not stop.is_set() and time.monotonic() < until:
+                    for job in receive(1):
+                        on_job(job)
 
     def run() -> None:
         try:
@@ -40,3 +37,23 @@ def listen(database: Database, on_job: Callable[[str], object], stop: threading.
             log.debug("Stopped listening", exc_info=True)
 
     threading.Thread(target=run, name="cronfan-listener", daemon=True).start()
+
+
+def hears_notifications(database: Database, seconds: float = 2) -> bool:
+    """Behind a pooler in transaction mode, LISTEN is accepted and hears nothing."""
+    channel = f"cronfan_probe_{secrets.token_hex(6)}"
+    with _unpooled(database) as connection, database.read() as sender:
+        receive = database.dialect.listen(connection, channel)
+        sender.rows(f"NOTIFY {channel}")
+        heard = any(True for _ in receive(seconds))
+        connection.exec_driver_sql(f"UNLISTEN {channel}")
+        return heard
+
+
+@contextmanager
+def _unpooled(database: Database) -> Iterator[Connection]:
+    with database.engine().connect() as connection:
+        try:
+            yield connection
+        finally:
+            connection.invalidate()

@@ -1,7 +1,7 @@
 """A connection in use, with the database's clock."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -14,16 +14,29 @@ from sqlalchemy import (
     literal_column,
     text,
 )
-from sqlalchemy.exc import OperationalError
 
 from cronfan.store.dialects import Dialect, dialect_named
-from cronfan.store.dialects.postgresql.queries import CHANNEL
 from cronfan.store.types import UtcTime, as_utc
 
 Clock = Callable[[], datetime]
 Record = TypeVar("Record")
 
-_statement = lru_cache(maxsize=256)(text)
+_TABLE_NAME = re.compile(r"(\b(?:FROM|JOIN|INTO|UPDATE|USING|TABLE)\s+|,\s*)(?=cronfan_\w+\b(?!\.))", re.IGNORECASE)
+
+
+def in_schema(sql: str, schema: str | None) -> str:
+    """The statement with cronfan's tables named in full, so that no search path can move them."""
+    if schema is None:
+        return sql
+    # Written as Unicode escapes, no character of the name can be taken for a quote or a parameter.
+    escaped = re.sub(r"\W", lambda found: f"\\+{ord(found[0]):06X}", schema)
+    name = f'"{schema}"' if escaped == schema else f'U&"{escaped}"'
+    return _TABLE_NAME.sub(lambda found: f"{found[1]}{name}.", sql)
+
+
+@lru_cache(maxsize=256)
+def _statement(sql: str, schema: str | None) -> Executable:
+    return text(in_schema(sql, schema))
 
 
 def array_text(numbers: Collection[int]) -> str:
@@ -39,9 +52,9 @@ def from_row(kind: type[Record], row: Any, /, **converted: Any) -> Record:
 class Sql:
     """Runs plain SQL with `:name` parameters. That is all that storing items needs from a caller's connection."""
 
-    def __init__(self, dialect: Dialect, clock: Clock | None, notify: bool) -> None:
-        self.dialect = dialect
-        self.notify = notify and dialect.name == "postgresql"
+    def __init__(self, dialect: Dialect, clock: Clock | None, notify: bool, schema: str | None) -> None:
+        self.dialect, self.schema = dialect, schema
+        self.notify = notify and dialect.notifies
         self._clock = clock
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
@@ -61,16 +74,20 @@ class Sql:
 
 
 class Tx(Sql):
-    def __init__(self, connection: Connection, clock: Clock | None, notify: bool) -> None:
-        super().__init__(dialect_named(connection.dialect.name), clock, notify)
+    writers_waited = 0.0
+    """For how many seconds its start waited for a lock that kept all other writers waiting too."""
+
+    def __init__(self, connection: Connection, clock: Clock | None, notify: bool, schema: str | None = None) -> None:
+        super().__init__(dialect_named(connection.dialect.name), clock, notify, schema)
         self.connection = connection
+        self._options: dict[str, Any] = {"schema_translate_map": {None: schema} if schema else None}
 
     def execute(self, statement: Executable, parameters: Any = None) -> Any:
         # SQLAlchemy 2.0 and 2.1 spell the type of a result with unknown columns differently.
-        return self.connection.execute(statement, parameters)
+        return self.connection.execute(statement, parameters, execution_options=self._options)
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
-        result = self.connection.execute(_statement(sql), parameters)
+        result = self.connection.execute(_statement(sql, self.schema), parameters)
         return result.all() if result.returns_rows else []
 
     @property
@@ -88,25 +105,14 @@ class Tx(Sql):
         """Insert the rows whose primary key is new."""
         names = list(rows[0])
         values, ending = ", ".join(f":{name}" for name in names), self.dialect.skip_known_rows.format(column=names[0])
-        self.execute(_statement(f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({values}) {ending}"), rows)
+        sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({values}) {ending}"
+        self.execute(_statement(sql, self.schema), rows)
 
     def wake(self, job: str) -> None:
         """On commit, tell whoever listens that the job has outbox rows."""
         if self.notify:
-            self.rows("SELECT pg_notify(:channel, :job)", {"channel": CHANNEL, "job": job})
+            self.dialect.wake(self, job)
 
     def evict(self, owner: int) -> None:
         """End the open transactions of a process that was given up, so that its locks go."""
-        if self.dialect.name == "postgresql":
-            self.rows(
-                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
-                " WHERE application_name = :name AND usename = session_user AND pid <> pg_backend_pid()",
-                {"name": f"cronfan-{owner}"},
-            )
-        elif self.dialect.name == "mysql":
-            theirs = "is_used_lock(concat(:label, id)) IS NOT NULL AND id <> connection_id()"
-            query = f"SELECT id FROM information_schema.processlist WHERE {theirs}"
-            for (connection_id,) in self.rows(query, {"label": f"cronfan-{owner}-"}):
-                # It may have closed by itself meanwhile.
-                with suppress(OperationalError):
-                    self.connection.exec_driver_sql(f"KILL {int(connection_id)}")
+        self.dialect.evict(self, owner)

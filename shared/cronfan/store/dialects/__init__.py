@@ -6,12 +6,13 @@ from cronfan.store.dialects.mysql import MySQL
 from cronfan.store.dialects.postgresql import PostgreSQL
 from cronfan.store.dialects.sqlite import SQLite
 
-__all__ = ["Dialect", "dialect_named"]
+__all__ = ["DIALECTS", "Dialect", "dialect_named"]
 
-_DIALECTS: dict[str, Dialect] = {"postgresql": PostgreSQL(), "mysql": MySQL(), "mariadb": MySQL(), "sqlite": SQLite()}
+DIALECTS: tuple[Dialect, ...] = (PostgreSQL(), MySQL(), SQLite())
+_BY_NAME = {dialect.name: dialect for dialect in DIALECTS} | {"mariadb": MySQL()}
 
 
 def dialect_named(name: str) -> Dialect:
-    if name not in _DIALECTS:
+    if name not in _BY_NAME:
         raise UsageError(f"cronfan runs on PostgreSQL, MySQL, MariaDB and SQLite, not on {name}")
-    return _DIALECTS[name]
+    return _BY_NAME[name]

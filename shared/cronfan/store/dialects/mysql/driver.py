@@ -1,0 +1,116 @@
+"""One PyMySQL connection."""
+
+import math
+import re
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits
+from cronfan.store.dialects.interface.queries import PlainSql
+
+_APP_LIMITS = "wait_timeout = 31536000, innodb_lock_wait_timeout = DEFAULT, lock_wait_timeout = DEFAULT"
+_RESET_SETTINGS = (
+    "SET NAMES utf8mb4, sql_mode = DEFAULT, sql_safe_updates = 0, sql_select_limit = DEFAULT, timestamp = DEFAULT"
+)
+_START = r"(?:\s|\(|/\*.*?\*/|--[^\n]*\n)*+"
+_ONLY_ROWS = re.compile(
+    rf"{_START}(select|insert|update|delete|replace|with|savepoint|release|rollback)\b", re.I | re.S
+)
+_VARIABLE_OR_LOCK = re.compile(r":=|\binto\s+@|\bget_lock\b", re.I)
+_SETS_ROLE = re.compile(rf"{_START}set\s+role\b", re.I | re.S)
+# DDL commits too, but a handler has no other way to run it, and its later writes are in a transaction again.
+_ENDS_TRANSACTION = re.compile(
+    rf"{_START}(commit\b|start\s+transaction\b|(begin|rollback)(\s+work)?[\s;]*$|set\s+[@\w.\s]*autocommit\s*=\s*(1|on))",
+    re.I | re.S,
+)
+
+
+class MySQLDriver(Driver):
+    _limits = ""
+    _idle_limit = math.inf
+    _for_app = False
+    _changed = False
+    """Whether the app has sent a statement that can leave something behind on the connection."""
+    _ended = False
+    _first_role: str | None = None
+
+    def __init__(self, raw: Any, owner: int | None) -> None:
+        super().__init__(raw)
+        _notice_dead_peer(raw._sock)
+        # Nobody contends for this lock. It labels the connection, so that `evict` can find it.
+        label = f"get_lock(concat('cronfan-{owner}-', connection_id()), 0)" if owner else "0"
+        self._id = self._run(f"SELECT connection_id(), {label}")[0]
+        self._run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        self._is_mariadb = "MariaDB" in raw.get_server_info()
+        if self._is_mariadb:
+            # It would turn a long IN list into a join, which scans and locks other rows.
+            self._run("SET SESSION in_predicate_conversion_threshold = 0")
+
+    def begin(self, mode: Begin | None, limits: Limits) -> None:
+        self._for_app, self._ended = mode in (Begin.HANDLER, Begin.SCAN), False
+        self._limit(None if self._for_app or mode is None else limits)
+        if mode in (Begin.WRITE, Begin.WRITE_ONCE, Begin.HANDLER):
+            self.raw.begin()
+        elif mode is Begin.SCAN:
+            self._run("START TRANSACTION READ ONLY")
+
+    def take_over(self, limits: Limits) -> None:
+        self._for_app = False
+        if self._first_role:
+            self._run(f"SET ROLE {self._first_role}")
+        if self._changed:
+            self._run(_RESET_SETTINGS)
+            self.raw.select_db(self.raw.db)
+        self._limit(limits)
+
+    def execute(self, send: Callable[..., None], cursor: Any, statement: str, parameters: Any) -> None:
+        if self._for_app:
+            self._changed |= not _ONLY_ROWS.match(statement) or bool(_VARIABLE_OR_LOCK.search(statement))
+            self._ended |= bool(_ENDS_TRANSACTION.match(statement))
+            if not self._first_role and _SETS_ROLE.match(statement):
+                role = self._run("SELECT current_role()")[0]
+                self._first_role = f"`{role.replace('`', '``')}`" if role and self._is_mariadb else role or "NONE"
+        send(cursor, statement, parameters)
+
+    def transaction_ended(self) -> bool:
+        return self._ended
+
+    def is_clean(self) -> bool:
+        return not self._changed
+
+    def is_expired(self, idle_seconds: float) -> bool:
+        # wait_timeout is MySQL's only limit on an idle transaction, and it hits pooled connections too.
+        return idle_seconds > self._idle_limit / 2
+
+    def fileno(self) -> int:
+        return int(self.raw._sock.fileno())
+
+    def is_served(self, sql: PlainSql, limits: Limits) -> bool:
+        query = "SELECT 1 FROM information_schema.processlist WHERE id = :id AND (command <> 'Sleep' OR time < :lately)"
+        return bool(sql.rows(query, {"id": self._id, "lately": limits.answer / 2}))
+
+    def aborts_transaction(self, fault: Fault | None) -> bool:
+        return fault is Fault.CONFLICT
+
+    def _limit(self, limits: Limits | None) -> None:
+        wanted = _APP_LIMITS
+        if limits:
+            lock = max(1, int(limits.lock))
+            wanted = f"wait_timeout = {limits.idle}, innodb_lock_wait_timeout = {lock}, lock_wait_timeout = {lock}"
+        if wanted != self._limits:
+            self._run(f"SET SESSION {wanted}")
+            self._limits, self._idle_limit = wanted, limits.idle if limits else math.inf
+
+    def _run(self, statement: str) -> Any:
+        with self.raw.cursor() as cursor:
+            cursor.execute(statement)
+            return cursor.fetchone()
+
+
+def _notice_dead_peer(connection: socket.socket) -> None:
+    """What libpq's keepalive options do. By default, a query to a host that has vanished waits for two hours."""
+    if connection.family != socket.AF_UNIX:
+        for name, value in (("TCP_KEEPIDLE", 10), ("TCP_KEEPINTVL", 5), ("TCP_USER_TIMEOUT", 30_000)):
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -1,0 +1,134 @@
+"""One psycopg connection.
+
+A pooler in transaction mode lends each transaction another server connection. So every setting here is local to a
+transaction, and what a handler has set is undone in the same message that ends its transaction.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.pq import ExecStatus, TransactionStatus
+
+from cronfan.store.dialects.interface.driver import Begin, Driver, Limits
+from cronfan.store.dialects.interface.queries import PlainSql
+
+_RESET_SETTINGS = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL"
+# These are the parts of DISCARD ALL, which cannot share a message with other statements.
+_DISCARD = "CLOSE ALL; UNLISTEN *; DEALLOCATE ALL; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()"
+# One plan serves every job. While one job has most of the items, it would read the whole table for each of the
+# others too, and its estimate would set off a second of compiling.
+_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+# Behind a pooler the client does not know its server process, so any old transaction of the same owner counts.
+_SERVED = """
+SELECT 1 FROM pg_stat_activity, CAST(now() - make_interval(secs => :seconds) AS timestamptz) AS lately
+WHERE (pid = :pid OR application_name = :name) AND (
+    state = 'disabled' OR xact_start < lately AND (
+        state_change > lately OR state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'
+    )
+)"""
+
+
+class PostgreSQLDriver(Driver):
+    _prelude = ""
+    """Settings to send in one message with the next statement, which saves their round trip."""
+    _repeat_prelude = False
+    _cleanup = ""
+    """What must follow the transaction's end."""
+    _saw_commit = False
+
+    def begin(self, mode: Begin | None, limits: Limits) -> None:
+        self._prelude, self._repeat_prelude, self._saw_commit = "", False, False
+        if mode in (Begin.READ, Begin.WRITE_ONCE):
+            self._prelude = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_time_limits(limits)}"
+            self._repeat_prelude = True
+        elif mode in (Begin.HANDLER, Begin.SCAN):
+            self._begin_for_app(mode, limits)
+        elif mode is not None:
+            planning = _BY_INDEX if mode is Begin.SURVEY else ""
+            self._run(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_own_settings(limits)}; {planning}")
+
+    def take_over(self, limits: Limits) -> None:
+        # Deferred triggers run first, while the handler's role and settings still hold.
+        self._prelude = f"SET CONSTRAINTS ALL IMMEDIATE; {_RESET_SETTINGS}; {_own_settings(limits)}"
+
+    def execute(self, send: Callable[..., None], cursor: Any, statement: str, parameters: Any) -> None:
+        if not (prelude := self._prelude):
+            send(cursor, statement, parameters)
+            self._saw_commit |= bool(self._cleanup) and cursor.statusmessage == "COMMIT"
+            return
+        if not self._repeat_prelude:
+            self._prelude = ""
+        if isinstance(parameters, list):
+            # Many rows go as many messages, so the settings cannot join them.
+            self._run(prelude)
+            send(cursor, statement, parameters)
+            return
+        cursor.execute(f"{prelude}; {psycopg.ClientCursor(self.raw).mogrify(statement, parameters)}")
+        while cursor.nextset():
+            pass
+
+    def commit(self) -> None:
+        self._end("COMMIT")
+
+    def rollback(self) -> None:
+        self._end("ROLLBACK")
+
+    def transaction_ended(self) -> bool:
+        return self._saw_commit or self.raw.pgconn.transaction_status == TransactionStatus.IDLE
+
+    def fileno(self) -> int:
+        return int(self.raw.pgconn.socket)
+
+    def is_served(self, sql: PlainSql, limits: Limits) -> bool:
+        whose = {"pid": self.raw.pgconn.backend_pid, "name": application_name(limits.owner)}
+        return bool(sql.rows(_SERVED, whose | {"seconds": limits.answer / 2}))
+
+    def _begin_for_app(self, mode: Begin, limits: Limits) -> None:
+        """SQLAlchemy has put the session's execution options, such as its isolation level, on the connection."""
+        raw = self.raw
+        level = raw.isolation_level.name.replace("_", " ") if raw.isolation_level else "READ COMMITTED"
+        self._cleanup = f"{_RESET_SETTINGS}; {_DISCARD}"
+        result = self._run(f"BEGIN ISOLATION LEVEL {level}; {_label(limits.owner)}; SHOW transaction_read_only")
+        if result.get_value(0, 0) == b"on":
+            raise psycopg.errors.CannotConnectNow("the database is read-only")
+        if mode is Begin.SCAN or raw.read_only:
+            self._run(f"SET TRANSACTION READ ONLY{', DEFERRABLE' if raw.deferrable else ''}")
+
+    def _end(self, command: str) -> None:
+        self._prelude = ""
+        if self._cleanup or self.raw.pgconn.transaction_status != TransactionStatus.IDLE:
+            self._run(f"{command}; {self._cleanup}")
+            self._cleanup = ""
+
+    def _run(self, statements: str) -> Any:
+        """Send statements that have no parameters, and return the result of the last.
+
+        A cursor gives up the GIL half a dozen times, and each time a busy worker switches threads. This does so once.
+        """
+        result = self.raw.pgconn.exec_(statements.encode())
+        if result.status == ExecStatus.FATAL_ERROR:
+            error = psycopg.errors.error_from_result(result, self.raw.info.encoding)
+            raise error if error.sqlstate else psycopg.OperationalError(str(error))
+        return result
+
+
+def application_name(owner: int | None) -> str:
+    return f"cronfan-{owner}"
+
+
+def _label(owner: int | None) -> str:
+    """Marks a service's transaction, so that it can be ended if the service is given up."""
+    return f"SET LOCAL application_name = '{application_name(owner)}'" if owner else ""
+
+
+def _time_limits(limits: Limits) -> str:
+    # The server gives up on a slow statement just before the client would, which keeps the connection.
+    return f"SET LOCAL lock_timeout = {limits.lock * 1000:.0f}; SET LOCAL statement_timeout = {limits.answer * 900:.0f}"
+
+
+@lru_cache(maxsize=32)
+def _own_settings(limits: Limits) -> str:
+    idle = f"SET LOCAL idle_in_transaction_session_timeout = '{limits.idle}s'"
+    return f"{_label(limits.owner)}; {_time_limits(limits)}; {idle}"
