@@ -5,16 +5,23 @@ import hashlib
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy.orm import Session
 
 from cronfan.model.schedules import Period
 
 T = TypeVar("T")
+
+
+class _ItemLog(logging.LoggerAdapter[logging.Logger]):
+    """Adds the item's fields to a call's `extra`. A plain LoggerAdapter would replace it."""
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
 
 
 class Context(ABC):
@@ -39,7 +46,7 @@ class Context(ABC):
 
     @property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":
-        return logging.LoggerAdapter(logging.getLogger(f"cronfan.job.{self.job}"), self._log_fields)
+        return _ItemLog(logging.getLogger(f"cronfan.job.{self.job}"), self._log_fields)
 
     @property
     def _log_fields(self) -> dict[str, object]:

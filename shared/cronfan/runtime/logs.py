@@ -14,12 +14,18 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_mess
 
 def configure_logging(settings: Settings) -> None:
     """Log to stderr, unless the app has set up logging itself."""
-    # These two report every reconnect and every overlapping pass; cronfan says what matters about both.
+    # These report every reconnect, overlapping pass and migration step; cronfan logs what matters about those itself.
     logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.WARNING)
-    root = logging.getLogger()
-    if root.handlers:
+    root, own = logging.getLogger(), logging.getLogger("cronfan")
+    # By default, dictConfig and fileConfig disable every logger that exists, and cronfan's exist before the app loads.
+    for name in list(root.manager.loggerDict):
+        if name.partition(".")[0] == own.name:
+            logging.getLogger(name).disabled = False
+    if any(not isinstance(handler, logging.NullHandler) for handler in root.handlers):
+        if "log_level" in settings.model_fields_set and own.level == logging.NOTSET:
+            own.setLevel(settings.log_level.upper())
         return
     readable = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
     handler = logging.StreamHandler()
@@ -45,7 +51,17 @@ class JsonFormatter(logging.Formatter):
             "pid": record.process,
             "message": record.getMessage(),
         }
-        return redact(json.dumps(_fields(record) | line, default=str))
+        fields = {name: _as_json_value(value) for name, value in _fields(record).items()}
+        return redact(json.dumps(fields | line, default=str))
+
+
+def _as_json_value(value: object) -> object:
+    """The value, or its text if JSON cannot hold it, as with NaN or a dict whose keys are dates."""
+    try:
+        json.dumps(value, default=str, allow_nan=False)
+    except (TypeError, ValueError):
+        return str(value)
+    return value
 
 
 class TextFormatter(logging.Formatter):
