@@ -1,6 +1,6 @@
 """One connection to RabbitMQ, driven by a thread of its own.
 
-pika's thread-safe Connection crosses threads for every message. Here a whole batch crosses at once.
+pika's own thread-safe Connection hands each message to its thread separately, which is slow. A Link hands over a batch.
 """
 
 import contextlib
@@ -9,26 +9,29 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
 import pika
 
-from cronfan.errors import BrokerError, ConfigError
+from cronfan.broker.parameters import connection_parameters
+from cronfan.errors import BrokerError
 from cronfan.model import urls
 from cronfan.model.text import redact
 from cronfan.settings import Settings
 
 _REPLY_SECONDS = 10
-_DEFAULTS = {"heartbeat": 10, "blocked_connection_timeout": 300, "socket_timeout": 5, "stack_timeout": 10}
-# RabbitMQ's own spelling of the TLS files in a URL, and the settings that they stand for.
-_TLS_FILES = {"cacertfile": "broker_ca_file", "certfile": "broker_cert_file", "keyfile": "broker_key_file"}
+# OpenSSL's codes for what only strict checking refuses, such as a CA without the keyUsage extension.
+_STRICT_CHECKS = range(78, 95)
+_STRICT_REMEDY = (
+    "Python 3.13 and later check certificates strictly: issue the CA's again with "
+    "`-addext keyUsage=critical,keyCertSign`, and the broker's with an authorityKeyIdentifier"
+)
 
 
 def connect(settings: Settings, name: str) -> "Link":
     """Connect to the first of the broker's nodes that answers."""
     problems = []
     for url in urls.broker_urls(settings.broker_url):
-        parameters = _parameters(url, settings, name)
+        parameters = connection_parameters(url, settings, name)
         try:
             return Link(parameters)
         except BrokerError as error:
@@ -103,7 +106,7 @@ class Link:
         self.post(lambda: channel.is_open and channel.close())
 
     def close(self) -> None:
-        """Waits only briefly. If the broker is deaf, the heartbeat or the blocked time-out ends the thread later."""
+        """Waits only briefly. If the broker is silent, the heartbeat or the blocked time-out ends the thread later."""
         self.post(lambda: self._connection.close() if self._connection.is_open else None)
         self.closed.wait(0.5)
 
@@ -138,32 +141,8 @@ def _explain(error: Any) -> str:
     while True:
         inner = getattr(error, "exception", None) or next(iter(getattr(error, "exceptions", None) or ()), None)
         inner = inner or next((arg for arg in getattr(error, "args", ()) if isinstance(arg, BaseException)), None)
+        if isinstance(error, ssl.SSLCertVerificationError) and error.verify_code in _STRICT_CHECKS:
+            return f"{error}. {_STRICT_REMEDY}"
         if inner is None:
             return redact(str(getattr(error, "reply_text", None) or error) or type(error).__name__)
         error = inner
-
-
-def _parameters(url: str, settings: Settings, name: str) -> pika.URLParameters:
-    parts = urlsplit(url)
-    query = parse_qs(parts.query)
-    kept = "&".join(pair for pair in parts.query.split("&") if pair.partition("=")[0] not in _TLS_FILES)
-    try:
-        parameters = pika.URLParameters(parts._replace(query=kept).geturl())
-    except (ValueError, TypeError, SyntaxError):
-        raise ConfigError("CRONFAN_BROKER_URL has no password, or a query parameter that pika does not take") from None
-    for option, value in _DEFAULTS.items():
-        if option not in query:
-            setattr(parameters, option, value)
-    parameters.client_properties = {"connection_name": f"cronfan {name}"}
-    if parts.scheme == "amqps" and "ssl_options" not in query:
-        ca, certificate, key = (
-            query.get(option, [getattr(settings, field)])[0] for option, field in _TLS_FILES.items()
-        )
-        try:
-            context = ssl.create_default_context(cafile=ca)
-            if certificate:
-                context.load_cert_chain(certificate, key)
-        except OSError as error:
-            raise ConfigError(f"Cannot load CRONFAN_BROKER_CA_FILE, _CERT_FILE or _KEY_FILE: {error}") from None
-        parameters.ssl_options = pika.SSLOptions(context, parameters.host)
-    return parameters

@@ -14,6 +14,7 @@ from cronfan.model import urls
 from cronfan.settings import Settings
 
 _TIMEOUT_SECONDS = 5
+_STANDARD_PORTS = {5672: 15672, 5671: 15671}
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,15 @@ class _Forbidden(BrokerError):
 
 
 def management_url(settings: Settings) -> str:
-    """The setting, or else the first broker node at the conventional port: 15672 for 5672, 15671 for 5671."""
+    """The setting, or else the first broker node at the standard port, if its AMQP port is a standard one too."""
     if settings.broker_management_url:
         return settings.broker_management_url
     broker = urlsplit(urls.broker_urls(settings.broker_url)[0])
     secure, host = broker.scheme == "amqps", broker.hostname or ""
-    port = (broker.port or (5671 if secure else 5672)) + 10_000
+    port = _STANDARD_PORTS.get(broker.port or (5671 if secure else 5672))
+    if port is None:
+        # Another program may listen on a guessed port, and it would be sent the broker's password.
+        raise BrokerError(f"the broker is on port {broker.port}, so the port of its management API is not known")
     return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 

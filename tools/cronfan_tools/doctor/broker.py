@@ -1,10 +1,12 @@
-"""RabbitMQ: the login, the queues' arguments, and policies that would drop dead letters."""
+"""RabbitMQ: the login, its permissions, the queues' arguments, and policies that would drop dead letters."""
 
+import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from cronfan.broker import inspection
-from cronfan.broker.link import connect
+from cronfan.broker.link import Link, connect
 from cronfan.broker.management import Management, Policy
 from cronfan.broker.queues import DELIVERY_LIMIT, Queues
 from cronfan.errors import BrokerError, ConfigError
@@ -56,15 +58,33 @@ def check_broker(settings: Settings, jobs: Sequence[str]) -> Iterator[Finding]:
     with closing(link):
         yield Finding("broker", "ok", "RabbitMQ accepts the login.")
         queues = Queues(link, settings.namespace)
-        yield from _arguments(queues, [queues.dead, *map(queues.of_job, jobs)])
+        names = [queues.dead, *map(queues.of_job, jobs)]
+        yield from _permissions(link, names, settings.namespace)
+        yield from _arguments(queues, names)
     yield from _policies(settings, queues.dead)
+
+
+def _permissions(link: Link, names: list[str], namespace: str) -> Iterator[Finding]:
+    try:
+        missing = list(inspection.missing_permissions(link, names))
+    except BrokerError as error:
+        yield Finding("permissions", "unchecked", f"The user's permissions could not be checked: {error}")
+        return
+    if not missing:
+        yield Finding("permissions", "ok", "The user may declare, publish and consume.")
+        return
+    lacks = ", and ".join(f"{permission} permission on {name}" for permission, name in missing)
+    queues = shlex.quote(f"^{re.escape(namespace)}\\.")
+    command = f"rabbitmqctl set_permissions -p VHOST USER {queues} '^amq\\.default$' {queues}"
+    fix = f"Extend the user's permissions. If only cronfan signs in as it, run `{command}`."
+    yield Finding("permissions", "problem", f"The RabbitMQ user lacks {lacks}.", fix)
 
 
 def _arguments(queues: Queues, names: list[str]) -> Iterator[Finding]:
     try:
         found = {name: inspection.wrong_argument(queues, name) for name in names if inspection.exists(queues, name)}
     except BrokerError as error:
-        fix = "Give the user configure, write and read permissions on cronfan's queues, and check the broker's log."
+        fix = "Give the user configure and read permissions on cronfan's queues, and check the broker's log."
         yield Finding("queues", "problem", f"RabbitMQ refused a look at the {error}", fix)
         return
     for name, argument in found.items():
