@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from cronfan.model.schedules.cron_syntax import parse_cron
+from cronfan.model.schedules.cron_syntax import describe_cron, parse_cron
 from cronfan.model.schedules.trigger import Trigger
 from cronfan.model.schedules.zones import first_moment, from_unix, occurrences
 
@@ -21,10 +21,10 @@ _DAY = timedelta(days=1)
 class CronTrigger(Trigger):
     def __init__(self, expression: str, zone: ZoneInfo) -> None:
         minute, hour, *days = parse_cron(expression)
-        self._zone = zone
-        self._parsed = CronSim(" ".join([minute, hour, *days]), datetime(2000, 1, 1))
+        self._expression, self._zone = expression, zone
+        parsed = CronSim(" ".join([minute, hour, *days]), datetime(2000, 1, 1))
         self._midnights = " ".join(["0", "0", *days])
-        self._offsets = sorted(h * 3600 + m * 60 for h in self._parsed.hours for m in self._parsed.minutes)
+        self._offsets = sorted(h * 3600 + m * 60 for h in parsed.hours for m in parsed.minutes)
         self._follows_wall_clock = minute.startswith("*") or hour.startswith("*")
 
     def times(self, after: datetime) -> Iterator[datetime]:
@@ -47,7 +47,7 @@ class CronTrigger(Trigger):
         return total
 
     def describe(self) -> str:
-        return self._parsed.explain()
+        return describe_cron(self._expression)
 
     def _days(self, after: datetime) -> Iterator[list[int]]:
         """The Unix times after `after`, a day at a time."""

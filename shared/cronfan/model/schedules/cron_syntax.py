@@ -1,7 +1,8 @@
-"""Checking a cron string, and rewriting the spellings that cronsim does not take."""
+"""Checking a cron string, rewriting the spellings that cronsim does not take, and putting it into words."""
 
 import re
 from datetime import datetime
+from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
@@ -26,6 +27,34 @@ def parse_cron(text: str) -> list[str]:
         return _parse(text.strip())
     except ConfigError as error:
         raise ConfigError(f"schedule {text!r} {error}") from None
+
+
+def describe_cron(text: str) -> str:
+    return CronSim(" ".join(list_uneven_steps(parse_cron(text))), _ANY_DAY).explain()
+
+
+def list_uneven_steps(fields: list[str]) -> list[str]:
+    """Replace a step by its values if "every nth" would be untrue: `*/45` starts again each hour, so it is `0,45`."""
+    listed = [",".join(_listed(position, term) for term in field.split(",")) for position, field in enumerate(fields)]
+    # When both day fields are set, a leading star means that both must match. A list would turn that into either.
+    if "*" not in (fields[2], fields[4]):
+        listed[2], listed[4] = fields[2], fields[4]
+    return listed
+
+
+def _listed(position: int, term: str) -> str:
+    span, _, step = term.partition("/")
+    _, lowest, highest = _FIELDS[position]
+    if not step or not re.fullmatch(r"\*|\d+(-\d+)?", span):
+        return term
+    first, _, last = (str(lowest) if span == "*" else span).partition("-")
+    values = list(range(int(first), int(last or highest) + 1, int(step)))
+    cycle = highest - lowest + 1
+    if position == 4:  # 0 and 7 are both Sunday
+        values, cycle = sorted({day % 7 for day in values}), 7
+    # "From 10 through 40" and "day of month" already say where the counting starts again.
+    said = position == 2 or int(first) > lowest or int(last or highest) < highest
+    return term if len(values) > 1 and (said or cycle % int(step) == 0) else ",".join(map(str, values))
 
 
 def _parse(text: str) -> list[str]:
@@ -63,6 +92,7 @@ def _check_term(position: int, term: str) -> None:
     raise ConfigError(f"has a bad {name} {term!r}: it takes {lowest} to {highest}")
 
 
+@lru_cache(maxsize=1024)
 def _accepted(position: int, term: str) -> bool:
     try:
         CronSim(" ".join(term if index == position else "*" for index in range(5)), _ANY_DAY)
