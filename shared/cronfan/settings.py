@@ -10,6 +10,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from cronfan.errors import ConfigError, did_you_mean
 from cronfan.model import urls
 
+_MAX_SECRET_CHARS = 10_000
+
 Seconds = Annotated[
     float,
     BeforeValidator(lambda value: value.total_seconds() if hasattr(value, "total_seconds") else value),
@@ -51,13 +53,16 @@ def read_secret(variable: str) -> str | None:
     if value:
         raise ConfigError(f"Set {variable} or {variable}_FILE, not both")
     try:
-        value = Path(path).read_text(encoding="utf-8-sig").strip()
+        with open(path, encoding="utf-8-sig") as file:
+            value = file.read(_MAX_SECRET_CHARS + 1)
     except (OSError, UnicodeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
         raise ConfigError(f"{variable}_FILE names a file that cannot be read: {reason}") from None
-    if not value:
+    if len(value) > _MAX_SECRET_CHARS:
+        raise ConfigError(f"{variable}_FILE names a file of more than {_MAX_SECRET_CHARS:,} characters")
+    if not value.strip():
         raise ConfigError(f"{variable}_FILE names an empty file")
-    return value
+    return value.strip()
 
 
 def load_settings(**overrides: Any) -> Settings:

@@ -42,6 +42,7 @@ def test_the_shop_crontab(import_crontab):
         pytest.param(SHOP.replace("\n", "\r"), id="CR"),
         pytest.param(SHOP.replace("\n", " \t\n"), id="trailing blanks"),
         pytest.param(SHOP.encode("utf-16"), id="UTF-16"),
+        pytest.param(SHOP.encode("utf-16-le"), id="UTF-16 without a byte-order mark"),
         pytest.param(SHOP.encode("utf-32"), id="UTF-32"),
         pytest.param(SHOP.encode().replace(b"servers", b"caf\xe9"), id="a Latin-1 comment"),
     ],
@@ -127,12 +128,12 @@ def test_no_job_gets_a_wrong_zone_from_a_misspelt_one(import_crontab):
     ("rests", "options", "expected", "warns"),
     [
         (["root cd / && report", "alice report"], [], [("root", "cd / && report"), ("alice", "report")], False),
-        (["shop /usr/bin/php a.php"], [], [("shop", "/usr/bin/php a.php")], True),
-        (["git /opt/mirror"], [], [("git", "/opt/mirror")], True),
+        (["shop /usr/bin/php a.php"], ["--user-column"], [("shop", "/usr/bin/php a.php")], False),
+        (["root ./report", "git /opt/mirror"], [], [("root", "./report"), ("git", "/opt/mirror")], False),
         (["shop php a.php", "./report"], [], [(None, "shop php a.php"), (None, "./report")], True),
         (["php /srv/a.php"], [], [(None, "php /srv/a.php")], False),
         (["backup /srv", "./report"], [], [(None, "backup /srv"), (None, "./report")], False),
-        (["alice report"], [], [(None, "alice report")], True),
+        (["alice report"], ["--no-user-column"], [(None, "alice report")], False),
         (["alice report"], ["--user-column"], [("alice", "report")], False),
         (["root macro.C"], ["--no-user-column"], [(None, "root macro.C")], False),
     ],
@@ -145,11 +146,48 @@ def test_the_user_column(import_crontab, rests, options, expected, warns):
         assert any(f"cron ran it as {job['user']}" in note for note in job["notes"]) == bool(job["user"])
 
 
-@pytest.mark.parametrize("crontab", ["@daily backup /srv/data", "@daily root report\n@daily ./report"])
+@pytest.mark.parametrize(
+    "crontab",
+    [
+        "@daily backup /srv/data",
+        "@daily root report\n@daily ./report",
+        "@daily shop /usr/bin/php a.php",
+        "@daily alice report",
+        "@daily git /opt/mirror",
+        "@daily node cd /srv && npm start",
+        "@daily php /usr/bin/php a.php",
+        "@daily with-lock /opt/a.sh",
+    ],
+)
 def test_doubt_about_the_user_column_is_left_to_the_user(import_crontab, crontab):
     result = import_crontab(crontab)
     assert (result.code, result.out) == (2, "")
     assert "line 1" in result.err and "--user-column or --no-user-column" in result.err
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("if [ -x /opt/tidy ]; then /opt/tidy; fi", "tidy"),
+        ("if test -d /srv; then cd /srv && ./report.sh; else exit 1; fi", "report"),
+        ("for site in a b; do /opt/bin/reindex $site; done", "reindex"),
+        ("while pgrep rsync; do sleep 5; done; /opt/mirror", "mirror"),
+        ("[[ -f /run/on ]] && (cd /srv; ./rotate 2>&1)", "rotate"),
+        ("sudo -u www-data php bin/console -vv app:invoices", "app-invoices"),
+        ("su - shop -c 'cd /srv && ./export.py --token=a;b'", "export"),
+        ("timeout -s KILL 60 bash -c '/opt/sync | logger'", "sync"),
+        ("flock -n /run/a.lock -c '$PHP /srv/remind.php'", "remind"),
+        ("$BACKUP hunter2", "dump-all"),
+        ("$TOOL hunter2", "tool"),
+        ("curl 'localhost/?a=1;b=2'", "curl"),
+    ],
+)
+def test_shell_syntax_is_neither_a_user_nor_a_name(import_crontab, command, name):
+    crontab = f"PHP=/usr/bin/php -q\nBACKUP=/opt/dump_all.sh\n15 4 * * * {command}\n"
+    result = import_crontab(crontab, "--json")
+
+    assert (result.err, [(job["user"], job["command"]) for job in result.jobs]) == ("", [(None, command)])
+    assert f'app.command(\n    "{name}",' in import_crontab(crontab).out
 
 
 def test_one_line_keeps_its_variables_and_comment(import_crontab):
@@ -174,6 +212,7 @@ def test_wrong_options(import_crontab, options, message):
         ("PATH=$PATH:/opt\n@daily a", "value of PATH is taken as it stands"),
         ("@daily mysqldump -u shop -phunter2 shop", "password"),
         ("@daily a\n@weekly a", "Line 2 has the same command"),
+        ("*/90 * * * * a", "as under cron: At the start of every hour"),
         ("@daily timeout 60 a", "leave the process group"),
         ("@daily tar cf $(date +%F).tar .", "first bare %"),
     ],

@@ -1,29 +1,30 @@
 """`cronfan import-crontab`."""
 
 import json
-import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from tzlocal import get_localzone_name
 
-from cronfan.errors import ConfigError, CronfanError, UsageError
+from cronfan.errors import ConfigError, UsageError
 from cronfan.model.schedules import load_zone
 from cronfan.model.text import printable, redact
 from cronfan_tools.crontab import read_crontab, write_module
+from cronfan_tools.input_files import read_text
 
+_MAX_MIB = 1
 _JSON_KEYS = ("line", "schedule", "timezone", "user", "command", "stdin", "env", "notes")
 
 
 def import_crontab(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="The crontab, or - for standard input.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The crontab, or - for standard input. At most 1 MiB.")],
     line: Annotated[int | None, typer.Option(min=1, metavar="N", help="Import only the job on this line.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the jobs as JSON, not as a module.")] = False,
     user_column: Annotated[
         bool | None,
         typer.Option(
-            "--user-column/--no-user-column", help="Whether a user stands before each command. Default: detect it."
+            "--user-column/--no-user-column",
+            help="Whether a user stands before each command. Needed if no line shows it.",
         ),
     ] = None,
     timezone: Annotated[
@@ -36,7 +37,9 @@ def import_crontab(
             load_zone(timezone)
         except ConfigError as error:
             raise UsageError(f"--{error}") from None
-    crontab = read_crontab(_read(file), user_column=user_column, timezone=timezone)
+    # A comment in another encoding does no harm, so bad bytes are judged line by line.
+    text = read_text(file, max_mib=_MAX_MIB, errors="surrogateescape")
+    crontab = read_crontab(text, user_column=user_column, timezone=timezone)
     if line is not None:
         crontab = crontab.only(line)
 
@@ -57,13 +60,6 @@ def import_crontab(
         _tell("Warning: the crontab has no jobs")
     if any(each.broken for each in crontab.left_out):
         raise typer.Exit(1)
-
-
-def _read(file: str) -> bytes:
-    try:
-        return sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    except OSError as error:
-        raise CronfanError(f"Cannot read {file}: {error.strerror}") from None
 
 
 def _machine_zone() -> str:

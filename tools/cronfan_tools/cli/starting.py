@@ -1,7 +1,6 @@
 """The commands that make work: a run, many runs, or one item."""
 
 import json
-import sys
 import time
 from collections.abc import Iterator
 from typing import Annotated
@@ -21,9 +20,12 @@ from cronfan_tools.cli.options import DryRun, JobArgument, Json, period_key
 from cronfan_tools.cli.output import print_json, remark, say
 from cronfan_tools.cli.reading import zone_of
 from cronfan_tools.dates import parse_moment
+from cronfan_tools.input_files import read_text
 from cronfan_tools.wording import command, counted, listed
 
 _POLL_SECONDS = 0.3
+# More than a payload may have, since indentation, escapes and UTF-16 make the same JSON longer.
+_MAX_STDIN_MIB = 8
 
 
 def run(
@@ -134,7 +136,8 @@ def enqueue(
     app: AppOption = None,
 ) -> None:
     """Add one item. It needs the app, whose handler says what a valid payload is."""
-    value = None if payload is None else _parse_payload(sys.stdin.buffer.read() if payload == "-" else payload)
+    text = read_text("-", max_mib=_MAX_STDIN_MIB) if payload == "-" else payload
+    value = None if text is None else _parse_payload(text)
     loaded = users_app(app_reference(app))
     known = [name for name in loaded.jobs if not is_hook(name)]
     if job not in known:
@@ -153,7 +156,7 @@ def enqueue(
         mention_obstacles(loaded, job, needs_leader=bool(loaded.settings.broker_url))
 
 
-def _parse_payload(source: str | bytes) -> object:
+def _parse_payload(source: str) -> object:
     try:
         return json.loads(source)
     except (ValueError, RecursionError) as error:

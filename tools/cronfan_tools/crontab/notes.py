@@ -1,11 +1,16 @@
 """Advice on each job: whether it is worth moving, and what to look at once it has moved."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from cronfan.model.schedules.cron_syntax import parse_cron
+from cronfan.model.schedules.cron_syntax import describe_cron, list_uneven_steps, parse_cron
 from cronfan.model.text import redact
 from cronfan_tools.crontab.entries import Entry
+
+_FixedTime = tuple[int, object]
+_ByTime = dict[_FixedTime, dict[str, int]]
+"""For each time, the commands that start then, each with its first line."""
 
 # Jobs further apart than this are more likely unrelated than waiting for each other.
 _ORDERED_WITHIN_MINUTES = 60
@@ -29,8 +34,22 @@ _SIGNS = {
 }
 
 
-def advise(entry: Entry, entries: Sequence[Entry]) -> list[str]:
-    return [*_worth_moving(entry), *_neighbours(entry, entries), *_command(entry), *_surroundings(entry)]
+def add_notes(entries: Sequence[Entry]) -> None:
+    lines_by_command = defaultdict(list)
+    by_time: _ByTime = defaultdict(dict)
+    for entry in entries:
+        lines_by_command[entry.command].append(entry.line)
+        if time := _fixed_time(entry):
+            by_time[time].setdefault(entry.command, entry.line)
+    for entry in entries:
+        entry.notes[:0] = [
+            *_worth_moving(entry),
+            *_uneven_step(entry),
+            *_same_command(entry, lines_by_command[entry.command]),
+            *_ordered_by_time(entry, by_time),
+            *_command(entry),
+            *_surroundings(entry),
+        ]
 
 
 def _worth_moving(entry: Entry) -> Iterator[str]:
@@ -43,30 +62,41 @@ def _worth_moving(entry: Entry) -> Iterator[str]:
         yield "Worth moving: it looks like a poller. With enqueue, the app can start the work the moment it exists."
 
 
-def _neighbours(entry: Entry, entries: Sequence[Entry]) -> Iterator[str]:
-    twins = [other.line for other in entries if other.command == entry.command and other is not entry]
-    if twins:
-        yield f"Line {twins[0]} has the same command. They are separate jobs, so overlap does not keep them apart."
+def _uneven_step(entry: Entry) -> Iterator[str]:
+    fields = parse_cron(entry.schedule)
+    if list_uneven_steps(fields) != fields:
+        words = describe_cron(entry.schedule)
+        yield f"Its step does not give even intervals. It fires, as under cron: {words}. A timedelta schedule is even."
+
+
+def _same_command(entry: Entry, lines: list[int]) -> Iterator[str]:
+    if twin := next((line for line in lines if line != entry.line), None):
+        yield f"Line {twin} has the same command. They are separate jobs, so overlap does not keep them apart."
+
+
+def _ordered_by_time(entry: Entry, by_time: _ByTime) -> Iterator[str]:
     if (own := _fixed_time(entry)) is None:
         return
-    earlier = [
-        (own[0] - time[0], other.line)
-        for other in entries
-        if other.command != entry.command and (time := _fixed_time(other)) and time[1] == own[1] and time[0] < own[0]
-    ]
-    if earlier and min(earlier)[0] <= _ORDERED_WITHIN_MINUTES:
+    minute, days = own
+    earlier_lines = (
+        line
+        for earlier in range(minute - 1, minute - 1 - _ORDERED_WITHIN_MINUTES, -1)
+        for command, line in by_time.get((earlier, days), {}).items()
+        if command != entry.command
+    )
+    if nearest := next(earlier_lines, None):
         yield (
-            f"It seems ordered by time behind line {min(earlier)[1]}. "
+            f"It seems ordered by time behind line {nearest}. "
             "With after instead of a schedule, it starts once that job has succeeded."
         )
 
 
-def _fixed_time(entry: Entry) -> tuple[int, object] | None:
+def _fixed_time(entry: Entry) -> _FixedTime | None:
     """The minute of the day, and the days, of a job that fires once on each of them."""
     if not re.match(r"\d+ \d+ ", entry.schedule):
         return None
     minute, hour, *days = entry.schedule.upper().split()
-    return int(hour) * 60 + int(minute), (days, entry.timezone)
+    return int(hour) * 60 + int(minute), (*days, entry.timezone)
 
 
 def _command(entry: Entry) -> Iterator[str]:

@@ -7,9 +7,9 @@ from cronfan.errors import ConfigError
 from cronfan.model.schedules import load_zone
 from cronfan_tools.crontab import syntax
 from cronfan_tools.crontab.entries import Crontab, Entry, LeftOut
-from cronfan_tools.crontab.notes import advise
-from cronfan_tools.crontab.programs import job_name
-from cronfan_tools.crontab.user_column import guess_user_column, split_user
+from cronfan_tools.crontab.notes import add_notes
+from cronfan_tools.crontab.programs import JobNames
+from cronfan_tools.crontab.user_column import has_user_column, split_user
 
 _REBOOT = "@reboot is not a time: leave it in cron, or start the program from your service manager"
 
@@ -23,14 +23,14 @@ class _JobLine:
     variables: dict[str, str]
 
 
-def read_crontab(data: bytes, *, user_column: bool | None = None, timezone: str | None = None) -> Crontab:
+def read_crontab(text: str, *, user_column: bool | None = None, timezone: str | None = None) -> Crontab:
     """Every line ends up as an entry, a variable, a comment or left out. `timezone` is for lines that have none."""
     crontab = Crontab()
-    lines = _job_lines(data, crontab)
+    lines = _job_lines(text, crontab)
     if user_column is None:
-        user_column, warning = guess_user_column({line.number: line.rest for line in lines})
+        user_column, warning = has_user_column({line.number: line.rest for line in lines})
         crontab.warnings += [warning] if warning else []
-    names: set[str] = set()
+    names = JobNames()
     for line in lines:
         if line.schedule.lower() == "@reboot":
             crontab.left_out.append(LeftOut(line.number, line.text, _REBOOT, broken=False))
@@ -40,28 +40,26 @@ def read_crontab(data: bytes, *, user_column: bool | None = None, timezone: str 
         except ConfigError as error:
             crontab.left_out.append(LeftOut(line.number, line.text, str(error)))
             continue
-        entry.name = job_name(entry.command, names)
-        names.add(entry.name)
+        entry.name = names.add(entry.command, entry.env)
         crontab.entries.append(entry)
     crontab.left_out.sort(key=lambda each: each.line)
-    for entry in crontab.entries:
-        entry.notes[:0] = advise(entry, crontab.entries)
+    add_notes(crontab.entries)
     return crontab
 
 
-def _job_lines(data: bytes, crontab: Crontab) -> list[_JobLine]:
+def _job_lines(whole: str, crontab: Crontab) -> list[_JobLine]:
     lines: list[_JobLine] = []
     variables: dict[str, str] = {}
-    for number, text in enumerate(syntax.split_lines(data), 1):
+    for number, text in enumerate(syntax.split_lines(whole), 1):
         if text.startswith("#") and "\0" not in text:
             crontab.comments[number] = text.lstrip("#").strip()
         elif text:
             try:
                 syntax.check_text(text)
                 if variable := syntax.split_variable(text):
-                    variables = variables | dict([variable])
+                    variables.update([variable])
                 else:
-                    lines.append(_JobLine(number, text, *syntax.split_schedule(text), variables))
+                    lines.append(_JobLine(number, text, *syntax.split_schedule(text), dict(variables)))
             except ConfigError as error:
                 crontab.left_out.append(LeftOut(number, text, str(error)))
     return lines

@@ -1,30 +1,20 @@
 """The grammar of a crontab: its lines, and the parts of one line."""
 
-import codecs
 import re
 
 from cronfan.errors import ConfigError
 from cronfan.model.schedules.cron_syntax import parse_cron
 
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+MAX_LINE_CHARS = 10_000
+
 _VARIABLE = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="']+))\s*=\s*(.*)""")
 _DAY = r"(?:\d+|sun|mon|tue|wed|thu|fri|sat)"
 _TIME_FIELD = re.compile(rf"(?:[*?]|{_DAY})(?:[-,/]{_DAY})*", re.IGNORECASE)
 
 
-def split_lines(data: bytes) -> list[str]:
-    """Lines without the blanks around them. Bytes that are not UTF-8 become lone surrogates."""
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    try:
-        text = data.decode(encoding, "surrogateescape").removesuffix("\x1a")
-    except UnicodeError:
-        raise ConfigError(f"The crontab starts like {encoding.upper()} text, but is not. Save it as UTF-8") from None
+def split_lines(text: str) -> list[str]:
+    """Lines without the blanks around them."""
+    text = text.removesuffix("\x1a")  # the end-of-file mark of DOS
     # Not splitlines(), which would also cut a command at a form feed or a Unicode line separator.
     return [_trim(line) for line in text.split("\n" if "\n" in text else "\r")]
 
@@ -37,10 +27,12 @@ def _trim(line: str) -> str:
 
 
 def check_text(line: str) -> None:
+    if len(line) > MAX_LINE_CHARS:
+        raise ConfigError(f"it has more than {MAX_LINE_CHARS:,} characters: move the command into a script")
     if re.search("[\ud800-\udfff]", line):
         raise ConfigError("it is not UTF-8 text: convert the file first, for example with iconv")
     if "\0" in line:
-        raise ConfigError("it has a NUL character: if the file is UTF-16, save it as UTF-8")
+        raise ConfigError("it has a NUL character: save the file as UTF-8 text")
 
 
 def split_variable(line: str) -> tuple[str, str] | None:

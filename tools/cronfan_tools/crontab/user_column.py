@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from enum import Enum, auto
 from pathlib import PurePosixPath
 
 from cronfan.errors import ConfigError, UsageError
@@ -11,44 +10,30 @@ from cronfan_tools.crontab.programs import is_well_known
 _USER = re.compile(r"[A-Za-z_][\w.@-]*\$?", re.ASCII)
 # Not `mail`, `backup` or `mysql`, which are as likely to be programs.
 _ACCOUNTS = re.compile(r"root|nobody|daemon|admin|www|www-data|wwwrun|apache|postgres|ubuntu|debian|ec2-user|forge")
+# No command starts with an option, a redirection or a comment, so the word before one is not a user.
+_NO_COMMAND = re.compile(r"$|[-<>|&;#%]|\d+>")
 _FLAGS = "Pass --user-column or --no-user-column"
-_READ_AS_PROGRAM = "was read as a program. If it is a user, pass --user-column"
 
 
-class _Word(Enum):
-    """What the first word after a schedule seems to be."""
+def has_user_column(rests: Mapping[int, str]) -> tuple[bool, str | None]:
+    """Decide from what follows each line's schedule, perhaps with a warning. Raises if no line proves it either way."""
+    words = {line: (*rest.split(maxsplit=2), "")[:2] for line, rest in rests.items()}
+    users = [line for line, (first, _) in words.items() if _ACCOUNTS.fullmatch(first)]
+    programs = [line for line, pair in words.items() if _is_program(*pair)]
 
-    USER = auto()
-    LIKELY_USER = auto()
-    BEFORE_A_PATH = auto()
-    LIKELY_PROGRAM = auto()
-    PROGRAM = auto()
+    def named(line: int) -> str:
+        return f"{words[line][0]!r} on line {line}"
 
-
-def guess_user_column(rests: Mapping[int, str]) -> tuple[bool, str | None]:
-    """From what follows each line's schedule: whether there is a user column, and a warning unless that is sure."""
-    first_line: dict[_Word, int] = {}
-    for line, rest in rests.items():
-        first_line.setdefault(_judge(rest), line)
-
-    def word(kind: _Word) -> str:
-        return f"{rests[first_line[kind]].split()[0]!r} on line {first_line[kind]}"
-
-    if _Word.USER in first_line and _Word.PROGRAM in first_line:
-        raise UsageError(
-            f"{word(_Word.USER)} looks like a user, but line {first_line[_Word.PROGRAM]} has none. {_FLAGS}"
-        )
-    if _Word.USER in first_line:
-        return True, None
-    if _Word.PROGRAM in first_line and _Word.LIKELY_USER in first_line:
-        return False, f"{word(_Word.LIKELY_USER)} {_READ_AS_PROGRAM}"
-    if _Word.PROGRAM in first_line or not rests:
-        return False, None
-    if _Word.LIKELY_USER in first_line:
-        return True, f"{word(_Word.LIKELY_USER)} was read as a user. If it is a program, pass --no-user-column"
-    if _Word.BEFORE_A_PATH in first_line:
-        raise UsageError(f"{word(_Word.BEFORE_A_PATH)} could be a user or a program. {_FLAGS}")
-    return False, f"{word(_Word.LIKELY_PROGRAM)} {_READ_AS_PROGRAM}"
+    if users and programs:
+        raise UsageError(f"{named(users[0])} looks like a user, but line {programs[0]} has none. {_FLAGS}")
+    if users or not rests:
+        return bool(users), None
+    if not programs:
+        raise UsageError(f"{named(min(words))} could be a user or a program. {_FLAGS}")
+    for line, (first, second) in words.items():
+        if not _is_program(first, second) and _starts_command(second):
+            return False, f"{named(line)} was read as a program. If it is a user, pass --user-column"
+    return False, None
 
 
 def split_user(rest: str) -> tuple[str, str]:
@@ -60,15 +45,19 @@ def split_user(rest: str) -> tuple[str, str]:
     return user, command[0]
 
 
-def _judge(rest: str) -> _Word:
-    first, second, *_ = [*rest.split(), ""]
+def _is_program(first: str, second: str) -> bool:
+    """Whether the first word after a schedule cannot be a user."""
     if _ACCOUNTS.fullmatch(first):
-        return _Word.USER
-    # These are accounts as well as programs, but no subcommand of theirs is a path.
-    if first in ("git", "docker") and second.startswith("/"):
-        return _Word.LIKELY_USER
-    if not _USER.fullmatch(first) or is_well_known(first) or re.match(r"$|[-<>|&;#%]|\d+>", second):
-        return _Word.PROGRAM
-    if is_well_known(PurePosixPath(second).name) or re.search(r"bin/|\.sh$|^\[|^[A-Z_]+=", second):
-        return _Word.LIKELY_USER
-    return _Word.BEFORE_A_PATH if "/" in second else _Word.LIKELY_PROGRAM
+        return False
+    if not _USER.fullmatch(first) or _NO_COMMAND.match(second):
+        return True
+    # An account is often named after its program, as in `node cd /srv`, `php /usr/bin/php` or `git /opt/mirror`.
+    if first in ("node", "php", "rails", "wp", "certbot", "git", "docker"):
+        if second == "cd" or PurePosixPath(second).name == first:
+            return False
+        return not (first in ("git", "docker") and second.startswith("/"))
+    return is_well_known(first)
+
+
+def _starts_command(word: str) -> bool:
+    return is_well_known(PurePosixPath(word).name) or bool(re.search(r"bin/|\.sh$|^\[|^[A-Z_]+=", word))
