@@ -1,4 +1,4 @@
-"""Pages over 10,000 and 1,000,000 items on PostgreSQL. It prints their times: run it with `-m long`."""
+"""Pages over 10,000 and 1,000,000 items on PostgreSQL. A page must not take time in proportion to the items."""
 
 import statistics
 import time
@@ -22,6 +22,8 @@ PAGES = {
     "dead": "/dead",
     "metrics": "/metrics",
 }
+# Reading all of a million items makes a page over ten times slower. Load on the machine explains far less.
+MOST_SLOWDOWN = 3
 # Each shape is the state of item n, and the state of its run.
 SHAPES = {
     "finished": ("CASE WHEN n <= 100 THEN 'dead' ELSE 'done' END", "failed"),
@@ -56,7 +58,7 @@ def load(system, shape, size):
     return httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
 
 
-def milliseconds(client, path):
+def reload(client, path):
     began = time.perf_counter()
     response = client.get(path)
     assert response.status_code == 200
@@ -67,7 +69,7 @@ def milliseconds(client, path):
 def first_load(client, path):
     """Any action drops the kept answers, also one that finds nothing to change."""
     client.post("/jobs/invoices/retry?item=0", data={"csrf": client.cookies["cronfan_csrf"]})
-    taken = milliseconds(client, path)
+    taken = reload(client, path)
     # The counting that this load set off must not weigh on the next one.
     wait_for(lambda: "data-counting" not in client.get(path).text + client.get("/").text, 120)
     return taken
@@ -76,8 +78,7 @@ def first_load(client, path):
 def medians(measure, clients, path, times):
     """In turns, so that both sizes meet the same load on the machine."""
     pairs = [[measure(client, path) for client in clients] for _ in range(times)]
-    at_few, at_many = map(statistics.median, zip(*pairs, strict=True))
-    return f"{at_few:8.1f}{at_many:8.1f}{at_many / at_few:8.2f}"
+    return tuple(map(statistics.median, zip(*pairs, strict=True)))
 
 
 @pytest.mark.long
@@ -88,9 +89,17 @@ def test_pages_stay_paged(shape, new_database, tmp_path_factory, capsys):
     with small, large, load(small, shape, 10_000) as few, load(large, shape, 1_000_000) as many:
         wait_for(lambda: "of 1,000,000 done" in many.get(PAGES["run"]).text, 120)
         few.get("/")
-        lines = [f"{shape}: median ms at 10,000 items, at 1,000,000, and their ratio; for a first load, then a reload"]
-        for name, path in PAGES.items():
-            figures = (medians(measure, (few, many), path, 9) for measure in (first_load, milliseconds))
-            lines.append(f"{name:10}{''.join(figures)}")
+        times = {
+            (name, measure.__name__): medians(measure, (few, many), path, 9)
+            for name, path in PAGES.items()
+            for measure in (first_load, reload)
+        }
     with capsys.disabled():
-        print("", *lines, sep="\n")
+        print(f"\n{shape}: median ms at 10,000 items, and at 1,000,000")
+        for (name, load_kind), (at_few, at_many) in times.items():
+            print(f"{name:10}{load_kind:12}{at_few:8.1f}{at_many:8.1f}")
+    # The metrics count unfinished and dead items exactly, so only finished ones must cost them nothing.
+    paged = {page: pair for page, pair in times.items() if page[0] != "metrics" or shape == "finished"}
+    assert {
+        page: (at_few, at_many) for page, (at_few, at_many) in paged.items() if at_many > MOST_SLOWDOWN * at_few
+    } == {}
