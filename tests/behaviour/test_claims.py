@@ -135,7 +135,7 @@ def test_a_claim_whose_reply_was_lost_is_handed_back(app, job, stage):
     worker = new_worker(harness)
     known, _ = claim(worker, job)
 
-    worker.release_strays({known.item.id})
+    worker.release_strays({(known.item.id, known.origin.token)})
     harness.drain()
 
     assert standing(harness, job) == [("done", 1), ("running", 0)]
@@ -198,7 +198,7 @@ def test_a_row_that_turns_up_behind_a_stream_of_full_claims_is_reached(app, job,
     job.enqueue_many([None] * 300)
 
     held = worker.claim(job, 250, None)[1]
-    worker.release_strays({task.item.id for task in held})
+    worker.release_strays({(task.item.id, task.origin.token) for task in held})
     rest = worker.claim(job, 250, None)[1] + worker.claim(job, 250, None)[1]
 
     assert len(rest) == 51 and "handed back" in [task.item.key for task in rest]

@@ -6,57 +6,98 @@ import os
 import tempfile
 from typing import NamedTuple
 
-_HEADER, _SLOT = 1, 4
+# Positions of the 8-byte cells: a header for the process, and then a slot for each thread.
+_LEASE_ENDS_AT, _READY, _STUCK, _HEADER_CELLS = range(4)
+_ITEM_ID, _TOKEN, _STARTED_AT, _DEADLINE, _LIMITED, _DELAYED, _SLOT_CELLS = range(7)
 
 
 class Slot(NamedTuple):
     """What one thread is running. Times are monotonic, which is the same clock in every process."""
 
     item_id: int
+    token: int
+    """The claim's token. After a database restore, the id alone may name another item."""
     started_at: float
     deadline: float
-    exclusive: bool
+    limited: bool
     """The job has a concurrency limit, which the handler would break by outliving the lease."""
+    delayed: bool
+    """Another handler has blocked the event loop during this call."""
 
 
 class SharedSlots:
     def __init__(self, threads: int, descriptor: int | None = None) -> None:
-        size = 8 * (_HEADER + _SLOT * threads)
+        size = 8 * (_HEADER_CELLS + _SLOT_CELLS * threads)
         if descriptor is None:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
             os.ftruncate(descriptor, size)
         self.descriptor = descriptor
-        self._threads = threads
+        self._starts = range(_HEADER_CELLS, size // 8, _SLOT_CELLS)
         self._memory = mmap.mmap(descriptor, size)
-        self._cells = memoryview(self._memory).cast("d")
+        self._integers = memoryview(self._memory).cast("q")
+        self._times = memoryview(self._memory).cast("d")
 
     @property
     def lease_ends_at(self) -> float:
-        return self._cells[0] or math.inf
+        """Infinite until the process has registered."""
+        return self._times[_LEASE_ENDS_AT] or math.inf
 
     @lease_ends_at.setter
     def lease_ends_at(self, moment: float) -> None:
-        self._cells[0] = moment
+        self._times[_LEASE_ENDS_AT] = moment
 
-    def occupy(self, thread: int, item_id: int, started_at: float, deadline: float, exclusive: bool) -> None:
-        cells, base = self._cells, _HEADER + _SLOT * thread
-        cells[base + 1], cells[base + 2], cells[base + 3] = started_at, deadline, exclusive
-        # Last, because a reader takes the slot for valid once it has an id.
-        cells[base] = item_id
+    @property
+    def ready(self) -> bool:
+        """At its last heartbeat, the process could take work."""
+        return bool(self._integers[_READY])
+
+    @ready.setter
+    def ready(self, ready: bool) -> None:
+        self._integers[_READY] = ready
+
+    @property
+    def stuck(self) -> bool:
+        """The process has found one of its loops stuck, and asks to be replaced."""
+        return bool(self._integers[_STUCK])
+
+    @stuck.setter
+    def stuck(self, stuck: bool) -> None:
+        self._integers[_STUCK] = stuck
+
+    def occupy(self, thread: int, item_id: int, token: int, started_at: float, deadline: float, limited: bool) -> None:
+        integers, times, start = self._integers, self._times, self._starts[thread]
+        integers[start + _TOKEN], integers[start + _LIMITED], integers[start + _DELAYED] = token, limited, False
+        times[start + _STARTED_AT], times[start + _DEADLINE] = started_at, deadline
+        # The id is written last, because the supervisor trusts the other cells as soon as it sees one.
+        integers[start + _ITEM_ID] = item_id
 
     def set_deadline(self, thread: int, deadline: float) -> None:
-        self._cells[_HEADER + _SLOT * thread + 2] = deadline
+        self._times[self._starts[thread] + _DEADLINE] = deadline
+
+    def mark_delayed(self, thread: int) -> None:
+        self._integers[self._starts[thread] + _DELAYED] = True
 
     def vacate(self, thread: int) -> None:
-        self._cells[_HEADER + _SLOT * thread] = 0
+        self._integers[self._starts[thread] + _ITEM_ID] = 0
 
     def occupied(self) -> list[Slot]:
-        cells = self._cells.tolist()
-        rows = (cells[_HEADER + _SLOT * thread :][:_SLOT] for thread in range(self._threads))
-        return [Slot(int(item_id), since, deadline, bool(flag)) for item_id, since, deadline, flag in rows if item_id]
+        integers, times = self._integers, self._times
+        return [
+            Slot(
+                item_id,
+                integers[start + _TOKEN],
+                times[start + _STARTED_AT],
+                times[start + _DEADLINE],
+                bool(integers[start + _LIMITED]),
+                bool(integers[start + _DELAYED]),
+            )
+            for start in self._starts
+            if (item_id := integers[start + _ITEM_ID])
+        ]
 
     def close(self) -> None:
-        self._cells.release()
+        self._integers.release()
+        self._times.release()
         self._memory.close()
         os.close(self.descriptor)

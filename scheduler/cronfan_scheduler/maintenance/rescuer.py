@@ -3,7 +3,7 @@
 import logging
 from datetime import datetime, timedelta
 
-from cronfan.model.item_states import Ending
+from cronfan.model.item_states import endings_after_loss
 from cronfan.store import workers
 from cronfan.store.leader import Term
 from cronfan.store.outcomes import Outcome
@@ -40,6 +40,7 @@ class Rescuer:
             worker = workers.lock(tx, seen.id)
             if worker is None or not worker.silent(now):
                 return False
-            count = workers.retire(tx, worker, lambda item_id, token: Outcome(item_id, token, Ending.LOST, error))
+            endings = endings_after_loss(worker.threads)
+            count = workers.retire(tx, worker, lambda item_id, token: Outcome(item_id, token, next(endings), error))
         log.warning("Gave up the silent worker %s, and took back its %d items", worker.name, count)
         return True

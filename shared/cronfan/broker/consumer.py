@@ -1,4 +1,4 @@
-"""Receiving the messages of a worker's jobs, over a connection that mends itself."""
+"""Receiving the messages of a worker's jobs, over a connection that is reopened whenever it breaks."""
 
 import contextlib
 import logging
@@ -35,11 +35,11 @@ class Subscription:
         self._queue, self._inbox, self._wake = queue, inbox, wake
         self._consumer_tag: str | None = None
         self._unacknowledged: dict[int, None] = {}
-        # Deleting a queue only cancels its consumers. A closed channel is what gets it declared again.
+        # RabbitMQ only cancels the consumers of a deleted queue. Closing the channel makes `Consumer` declare it again.
         link.post(lambda: self.channel.add_on_cancel_callback(lambda _: link.close_channel(self.channel)))
 
     def resize(self, prefetch: int) -> None:
-        """A quorum queue takes a new prefetch only with a new consumer."""
+        """Replaces the consumer, since a quorum queue applies a new prefetch only to a new one."""
         if not self.channel.is_open:
             return
         if self._consumer_tag is not None:
@@ -84,11 +84,20 @@ class Consumer:
         self._link: Link | None = None
         self._stop = threading.Event()
         self._error_log = ThrottledLog(log)
+        self._steps = 0
         threading.Thread(target=self._run, name="cronfan-consumer", daemon=True).start()
 
     @property
     def connected(self) -> bool:
         return self._link is not None and not self._link.closed.is_set()
+
+    def steps(self) -> int:
+        """A count that rises between calls, unless the connection's thread is stuck. Waiting to reconnect is a step."""
+        if self._link is not None and self.connected:
+            self._link.post(self._count_step)
+        else:
+            self._count_step()
+        return self._steps
 
     def set_prefetch(self, job: str, prefetch: int) -> None:
         """Zero stops the job's deliveries."""
@@ -99,13 +108,16 @@ class Consumer:
         tags = defaultdict(list)
         for delivery in deliveries:
             tags[delivery.subscription].append(delivery.tag)
-        for subscription, its_tags in tags.items():
-            subscription.link.post(partial(subscription.acknowledge, its_tags, requeue=requeue))
+        for subscription, own_tags in tags.items():
+            subscription.link.post(partial(subscription.acknowledge, own_tags, requeue=requeue))
 
     def close(self) -> None:
         self._stop.set()
         if self._link is not None:
             self._link.close()
+
+    def _count_step(self) -> None:
+        self._steps += 1
 
     def _apply_prefetch(self, job: str) -> None:
         if subscription := self._subscriptions.get(job):
@@ -126,7 +138,7 @@ class Consumer:
             link.close()
 
     def _subscribe_missing(self, queues: Queues) -> bool:
-        """A queue that is refused holds up no other job. Returns whether all went well."""
+        """Returns whether every job has a subscription. A queue that the broker refuses holds up no other job."""
         missing = [
             job
             for job in self.inboxes
@@ -134,7 +146,7 @@ class Consumer:
             or known.link is not queues.link
             or not known.channel.is_open
         ]
-        fine = True
+        complete = True
         for job in [None, *missing] if missing else []:
             queue = queues.dead if job is None else queues.of_job(job)
             try:
@@ -146,5 +158,5 @@ class Consumer:
                 if queues.link.closed.is_set():
                     raise
                 self._error_log.report(f"use {queue}", error)
-                fine = False
-        return fine
+                complete = False
+        return complete

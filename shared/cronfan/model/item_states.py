@@ -9,8 +9,10 @@ item:  queued ─claim─▶ running ─▶ done
 run:   pending ─▶ fanning_out ─▶ running ─▶ succeeded | failed | cancelled ─retry─▶ running
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import chain, repeat
 
 from cronfan.retry import Retry
 
@@ -55,7 +57,7 @@ class Ending(StrEnum):
     INTERRUPTED = "interrupted"
     """The handler failed because cronfan's database went away."""
     DISPLACED = "displaced"
-    """Its process was ended because another item timed out."""
+    """Its process ended, and another item was the likely cause."""
     RETURNED = "returned"
     """Handed back: it never started, or its worker shut down."""
 
@@ -73,6 +75,15 @@ class ItemStatus:
     interruptions: int = 0
     alone: bool = False
     wait: float = 0
+
+
+def endings_after_loss(threads: int) -> Iterator[Ending]:
+    """For the claims of a lost process, oldest first, when nobody knows which of them were running.
+
+    Items start in that order, so the later ones were probably waiting for a thread. If one of those was the cause
+    after all, it is isolated when it is displaced a second time.
+    """
+    return chain(repeat(Ending.LOST, threads), repeat(Ending.DISPLACED))
 
 
 def after_claim(

@@ -30,22 +30,29 @@ class HealthFile:
     def __init__(self, settings: Settings, role: str) -> None:
         self._path = Path(f"{_prefix(settings)}{role}-{os.getpid()}")
         self._file: int | None = None
+        self._lease = settings.lease_seconds
         self._last = -1.0
         self._warned = False
         # Looking clears away the files of killed processes.
         progress(settings)
 
+    def open(self) -> None:
+        """Count as stalled until the first beat."""
+        self._touch(time.time() - self._lease)
+
     def beat(self) -> None:
-        if time.monotonic() - self._last < 0.2:
-            return
-        self._last = time.monotonic()
+        if time.monotonic() - self._last >= 0.2:
+            self._last = time.monotonic()
+            self._touch(time.time())
+
+    def _touch(self, moment: float) -> None:
         try:
             if self._file is None or not self._path.exists():
                 self.close()
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._file = os.open(self._path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o644)
                 fcntl.flock(self._file, fcntl.LOCK_EX)
-            os.utime(self._file)
+            os.utime(self._file, (moment, moment))
         except OSError as error:
             if not self._warned:
                 log.warning("`cronfan health` will fail: %s. Set CRONFAN_HEALTH_DIR to a writable folder.", error)

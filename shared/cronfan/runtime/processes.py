@@ -3,6 +3,7 @@
 They are fresh interpreters, not forks, so a connection that the app opened on import is never shared.
 """
 
+import atexit
 import contextlib
 import ctypes
 import json
@@ -17,6 +18,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
+# With the default shutdown grace of 25 s, this still ends inside the 30 s that Kubernetes and others allow.
+_EXIT_HANDLER_SECONDS = 4
 
 
 def process_name(pid: int | None = None) -> str:
@@ -28,21 +31,21 @@ def new_id() -> int:
     return int.from_bytes(os.urandom(8)) >> 1
 
 
-def spawn(module: str, orders: dict[str, Any], *, share: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
+def spawn(module: str, arguments: dict[str, Any], *, share: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
     """Run a module that starts by calling `adopt`. Linux ends it with the calling thread, so use a lasting one."""
-    orders = {**orders, "parent": os.getpid()}
+    arguments = {**arguments, "parent": os.getpid()}
     # -P keeps the current folder off the path until the app is loaded, as it is in the parent.
-    command = [sys.executable, "-P", "-m", module, json.dumps(orders)]
+    command = [sys.executable, "-P", "-m", module, json.dumps(arguments)]
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=share)
 
 
 def adopt() -> dict[str, Any]:
-    """In a child: tie this process to its parent's life, and return the parent's orders."""
-    orders: dict[str, Any] = json.loads(sys.argv[1])
+    """In a child: tie this process to its parent's life, and return the parent's arguments."""
+    arguments: dict[str, Any] = json.loads(sys.argv[1])
 
     def watch() -> None:
         pause = threading.Event()
-        while os.getppid() == orders["parent"]:
+        while os.getppid() == arguments["parent"]:
             pause.wait(0.5)
         os._exit(1)
 
@@ -50,7 +53,7 @@ def adopt() -> dict[str, Any]:
         # Unlike a thread, this also works while a handler holds the GIL or the process is stopped.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     threading.Thread(target=watch, name="cronfan-parent", daemon=True).start()
-    return orders
+    return arguments
 
 
 def on_stop_signals(action: Callable[[], object]) -> None:
@@ -78,6 +81,15 @@ def exit_now(code: int) -> NoReturn:
         with contextlib.suppress(Exception):
             stream.flush()
     os._exit(code)
+
+
+def exit_after_cleanup(code: int) -> NoReturn:
+    """`exit_now`, after the app's exit handlers, which send its last spans and error reports, have had a moment."""
+    # `sys.exit` would first wait for the app's threads, and one that never ends would keep the handlers from running.
+    deadline = threading.Timer(_EXIT_HANDLER_SECONDS, os._exit, [code])
+    deadline.start()
+    atexit._run_exitfuncs()
+    exit_now(code)
 
 
 def describe_exit(code: int) -> str:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from cronfan.errors import Snooze
+
 
 def enabled() -> bool:
     # Whoever sets up tracing has imported it, so cronfan never needs to.
@@ -33,8 +35,16 @@ def span(name: str, parent: str | None, fields: Mapping[str, object], *, consume
     attributes = {f"cronfan.{field}": value for field, value in fields.items() if isinstance(value, str | int)}
     kind = trace.SpanKind.CONSUMER if consumer else trace.SpanKind.PRODUCER
     token = context.attach(propagate.extract(json.loads(parent)) if parent else context.get_current())
+    snooze = None
     try:
-        with trace.get_tracer("cronfan").start_as_current_span(name, kind=kind, attributes=attributes):
-            yield
+        with trace.get_tracer("cronfan").start_as_current_span(name, kind=kind, attributes=attributes) as current:
+            try:
+                yield
+            except Snooze as error:
+                # Raised again only after the span has ended, which would otherwise be marked as an error.
+                snooze = error
+                current.set_attribute("cronfan.snoozed", True)
     finally:
         context.detach(token)
+    if snooze is not None:
+        raise snooze

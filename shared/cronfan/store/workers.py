@@ -54,13 +54,15 @@ def lock(tx: Tx, worker_id: int) -> Worker | None:
     return _worker(row) if row else None
 
 
-def release(tx: Tx, worker: Worker, outcome_of: Callable[[int, int], Outcome], *, keep: Collection[int] = ()) -> int:
-    """End the claims of a locked worker, but for the items in `keep`. `outcome_of` gets an item's id and token."""
+def release(
+    tx: Tx, worker: Worker, outcome_of: Callable[[int, int], Outcome], *, keep: Collection[tuple[int, int]] = ()
+) -> int:
+    """End the claims of a locked worker, oldest first, except those in `keep`. Claims go by item id and token."""
     c = items.c
     query = select(c.job, c.id, c.token).where(c.job.in_(worker.jobs), c.state == ItemState.RUNNING)
     by_job = defaultdict(list)
-    for job, item_id, token in tx.execute(query.where(c.worker_id == worker.id)):
-        if item_id not in keep:
+    for job, item_id, token in tx.execute(query.where(c.worker_id == worker.id).order_by(c.started_at, c.id)):
+        if (item_id, token) not in keep:
             by_job[job].append(outcome_of(item_id, token))
     return sum(
         len(outcomes.record(tx, job, jobs.definition_or_default(tx, job), worker.name, its_outcomes))

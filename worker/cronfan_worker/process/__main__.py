@@ -9,72 +9,66 @@ from collections.abc import Collection
 
 from cronfan.app import load_app
 from cronfan.model.item_states import Lane
-from cronfan.runtime.health import HealthFile
 from cronfan.runtime.logs import configure_logging
-from cronfan.runtime.processes import adopt, exit_now, on_stop_signals
+from cronfan.runtime.processes import adopt, exit_after_cleanup, on_stop_signals
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store.db.database import Database
+from cronfan_worker.liveness import Loop
 from cronfan_worker.process.dispatcher import Dispatcher
 from cronfan_worker.process.executor import Executor
-from cronfan_worker.process.heartbeat import keep_beating
+from cronfan_worker.process.heartbeat import Heartbeat
 from cronfan_worker.process.pool import Pool
 from cronfan_worker.process.worker_store import WorkerStore
 from cronfan_worker.shared_slots import SharedSlots
-from cronfan_worker.transports.table import TableTransport, Transport
+from cronfan_worker.subprocesses import label_subprocesses
+from cronfan_worker.transports.interface import Transport
+from cronfan_worker.transports.table import TableTransport
 
 log = logging.getLogger("cronfan.worker")
 
 
 def main() -> None:
-    orders = adopt()
-    app = load_app(orders["app"])
-    settings, worker_id, threads, isolated, names = (
-        app.settings,
-        *(orders[key] for key in ("id", "threads", "isolated", "jobs")),
-    )
+    arguments = adopt()
+    worker_id, threads, isolated, names = (arguments[key] for key in ("id", "threads", "isolated", "jobs"))
+    app = load_app(arguments["app"])
+    settings = app.settings
     configure_logging(settings)
-    slots = SharedSlots(threads, orders["slots"])
+    label_subprocesses(worker_id)
+    slots = SharedSlots(threads, arguments["slots"])
     os.set_inheritable(slots.descriptor, False)
     database = Database(settings, owner=worker_id)
-    store, wake, leaving = (
-        WorkerStore(app, database, worker_id, isolated=isolated),
-        threading.Event(),
-        threading.Event(),
-    )
+    store = WorkerStore(app, database, worker_id, isolated=isolated)
     transport_name = "rabbitmq" if settings.broker_url and not isolated else "table"
-    keep_trying(
-        lambda: store.register(names, threads, transport_name), "register", ThrottledLog(log), threading.Event()
-    )
+    error_log, wake, never = ThrottledLog(log), threading.Event(), threading.Event()
+    keep_trying(lambda: store.register(names, threads, transport_name), "register", error_log, never)
     slots.lease_ends_at = time.monotonic() + settings.lease_seconds
     transport = _open_transport(database, names, threads, isolated, wake)
     pool = Pool(threads, Executor(app, database, slots).execute, wake.set)
-    dispatcher = Dispatcher(
-        settings, [app.jobs[name] for name in names], store, transport, pool, threads, isolated=isolated
-    )
-    health_file = HealthFile(settings, "worker")
+    jobs = [app.jobs[name] for name in names]
+    dispatcher = Dispatcher(settings, jobs, store, transport, pool, threads, isolated=isolated)
 
-    def working() -> bool:
-        return transport.connected and time.monotonic() - dispatcher.last_turn < settings.lease_seconds
+    def is_ready() -> bool:
+        return transport.connected and time.monotonic() - dispatcher.last_good_turn < settings.lease_seconds
 
     def stop() -> None:
         dispatcher.stop()
         wake.set()
 
     on_stop_signals(stop)
-    arguments = database, worker_id, slots, health_file, working, leaving.is_set
-    threading.Thread(target=keep_beating, args=arguments, name="cronfan-heartbeat", daemon=True).start()
-    # The collector would else walk every imported module again for each few batches.
+    loops = [Loop("dispatcher", lambda: dispatcher.steps, threading.current_thread()), *transport.loops]
+    heartbeat = Heartbeat(database, worker_id, slots, loops, is_ready)
+    heartbeat.start()
+    # Otherwise the garbage collector would walk every imported module again every few batches.
     gc.freeze()
-    # Heartbeats go on while the last items drain; then the messages are let go of; the worker's row goes last.
     dispatcher.run(wake)
+    # The order of shutdown: the last items have drained, the messages go back, heartbeats end, the worker's row goes.
     transport.close()
-    leaving.set()
-    health_file.close()
+    heartbeat.stop()
     try:
         store.sign_off()
     except Exception as error:
-        ThrottledLog(log).report("sign off", error)
-    exit_now(0)
+        error_log.report("sign off", error)
+    exit_after_cleanup(0)
 
 
 def _open_transport(

@@ -1,10 +1,8 @@
-"""The loop of a worker process: record what has finished, and claim what there is room for."""
+"""The main loop of a worker process: record what has finished, and claim what there is room for."""
 
 import logging
-import math
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,21 +10,17 @@ from cronfan import Job
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.settings import Settings
 from cronfan.store.claims import Claim
+from cronfan_worker.policy import TICK_SECONDS, Policy
+from cronfan_worker.process.completer import Completer
 from cronfan_worker.process.pool import Pool, drain
-from cronfan_worker.process.prefetch import MAX_BATCH, Prefetch
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.process.worker_store import WorkerStore, returned
-from cronfan_worker.transports.table import Transport
+from cronfan_worker.transports.interface import Transport
 
 log = logging.getLogger("cronfan.worker")
 
-# While claimed items wait for a thread, the loop looks this often whether they are getting one.
-_TICK_SECONDS = 0.01
-# How long outcomes, and a stream of quick items, may gather into a batch.
-_GATHER_SECONDS = 0.025
-# An item that has waited this long for a thread is better off with another worker.
-_STUCK_SECONDS = 0.25
-_DURATIONS_SECONDS = 1
+_SAVE_DURATIONS_SECONDS = 1
+_BUSY_WARNING_LEASES = 2
 
 
 class Dispatcher:
@@ -41,32 +35,36 @@ class Dispatcher:
         *,
         isolated: bool,
     ) -> None:
-        self._settings, self._store, self._transport, self._pool, self._threads = (
-            settings,
-            store,
-            transport,
-            pool,
-            threads,
-        )
-        self._prefetches = {job.name: Prefetch(job, threads, batching=not isolated) for job in jobs}
-        self._held: set[int] = set()
-        self._unrecorded: dict[str, list[Task]] = defaultdict(list)
-        self._stray_checks: list[float] = []
+        self.steps = 0
+        """Rises with every turn and database call, failed ones too. It stands still only if this loop is stuck."""
+        self.last_good_turn = now = time.monotonic()
+        self._store, self._transport, self._pool, self._threads = store, transport, pool, threads
+        self._lease = settings.lease_seconds
+        self._idle_seconds = min(settings.poll_seconds, self._lease / 5)
+        self._jobs = {job.name: job for job in jobs}
+        # A limit counts claims, so an item of a limited job must start as soon as it is claimed.
+        ahead = {job.name: not isolated and not job.definition.limited for job in jobs}
+        self._policy = Policy(threads, ahead, _BUSY_WARNING_LEASES * self._lease, now)
+        self._completer = Completer(store)
+        self._held: set[Task] = set()
+        """Claimed and not yet recorded."""
+        self._in_pool = 0
         self._stopping = False
-        self._recorded_at = self._durations_at = 0.0
-        self._ready_before, self._ready_at = 0, 0.0
-        self.last_turn = self._worked_at = time.monotonic()
+        self._release_strays_at = now + self._lease
+        self._save_durations_at = now
 
     def run(self, wake: threading.Event) -> None:
         """Until `stop` was called and every started item has been recorded."""
         error_log, never = ThrottledLog(log), threading.Event()
-        longest_wait = min(2, self._settings.lease_seconds / 5)
+        longest_wait = min(2, self._lease / 5)
         while not self._stopping or self._held:
             wake.clear()
             try:
                 pause = self._turn()
             except Exception as error:
                 error_log.report("claim or complete items", error)
+                # A claim may have committed without its reply arriving, or another server may have taken over.
+                self._release_strays_at = 0
                 pause = keep_trying(self._turn, "claim or complete items", error_log, never, longest_wait=longest_wait)
             if pause and (self._held or not self._stopping):
                 wake.wait(pause)
@@ -76,106 +74,106 @@ class Dispatcher:
 
     def _turn(self) -> float:
         """Returns how long to wait before the next turn."""
-        now, ready = time.monotonic(), self._pool.ready
-        self._tend_ready(now)
-        if not ready or len(self._pool.finished) >= MAX_BATCH or now - self._recorded_at >= _GATHER_SECONDS:
-            self._collect(drain(self._pool.finished), now)
-        self._record()
-        self._keep_house(now)
-        pause = self._settings.poll_seconds
-        if self._stopping or (self._free_threads() <= 0 and not ready and now - self._worked_at > _STUCK_SECONDS):
-            self._transport.stand_back()
-        elif self._free_threads() > 0 or now - self._worked_at <= _STUCK_SECONDS:
-            pause = min(pause, self._claim())
-        self.last_turn = time.monotonic()
-        return min(pause, _TICK_SECONDS) if ready or self._pool.finished else pause
+        self.steps += 1
+        now, pause = time.monotonic(), self._idle_seconds
+        self._check_ready_tasks(now)
+        if self._policy.should_record(len(self._pool.finished), len(self._pool.ready), now):
+            self._collect(drain(self._pool.finished))
+        self._record(now)
+        self._do_periodic_work(now)
+        if self._stopping:
+            self._transport.pause()
+        elif not self._policy.is_saturated(self._free_threads(), now):
+            pause = min(pause, self._claim_round())
+        elif not self._pool.ready:
+            self._transport.pause()
+            self._warn_if_busy_too_long(now)
+        self.last_good_turn = time.monotonic()
+        return min(pause, TICK_SECONDS) if self._pool.ready or self._pool.finished else pause
 
     def _free_threads(self) -> int:
         """Negative by the number of items that wait for a thread."""
-        return self._threads - len(self._held) + len(self._pool.finished)
+        return self._threads - self._in_pool + len(self._pool.finished)
 
-    def _tend_ready(self, now: float) -> None:
+    def _check_ready_tasks(self, now: float) -> None:
         try:
-            oldest = self._pool.ready[0]
+            claimed_at = self._pool.ready[0].origin.claimed_at
         except IndexError:
             return
-        waited = now - oldest.origin.claimed_at
-        if self._stopping or (waited > _STUCK_SECONDS and self._free_threads() + len(self._pool.ready) <= 0):
-            for task in self._pool.take_back():
+        ready = len(self._pool.ready)
+        if self._stopping or self._policy.should_hand_back(claimed_at, self._free_threads(), ready, now):
+            tasks = drain(self._pool.ready)
+            for task in tasks:
                 task.outcome = returned(task.item.id, task.origin.token)
-                self._unrecorded[task.origin.job.name].append(task)
-        elif now - self._ready_at >= _TICK_SECONDS:
-            # Items that were expected to be quick are not, if one thread starts fewer than two per millisecond.
-            if self._ready_before - len(self._pool.ready) < 2000 * (now - self._ready_at):
-                self._pool.keep_awake(self._threads)
-            self._ready_before, self._ready_at = len(self._pool.ready), now
+            self._collect(tasks)
+        elif self._policy.needs_every_thread(ready, now):
+            self._pool.wake(self._threads)
 
-    def _collect(self, tasks: list[Task], now: float) -> None:
-        if tasks:
-            self._recorded_at = self._worked_at = now
-        for task in tasks:
-            self._unrecorded[task.origin.job.name].append(task)
+    def _collect(self, tasks: list[Task]) -> None:
+        self._in_pool -= len(tasks)
+        self._completer.add(tasks)
 
-    def _record(self) -> None:
-        for job, tasks in list(self._unrecorded.items()):
-            self._store.record(job, tasks)
-            del self._unrecorded[job]
-            prefetch, ids = self._prefetches[job], [task.item.id for task in tasks]
-            prefetch.observe(tasks)
-            prefetch.held -= len(ids)
-            if prefetch.job.definition.concurrency is not None:
-                prefetch.not_before = 0
-            self._held.difference_update(ids)
-            self._transport.finished(job, ids, self._threads + 3 * prefetch.ahead)
+    def _record(self, now: float) -> None:
+        for tasks in self._completer.flush(now):
+            self.steps += 1
+            job = tasks[0].origin.job
+            self._held.difference_update(tasks)
+            payload_chars = sum([len(task.item.payload) for task in tasks])
+            self._policy.recorded(job.name, [task.seconds for task in tasks], payload_chars, now)
+            if job.definition.concurrency is not None:
+                self._policy.concurrency_freed(job.name)
+            self._transport.finished(job.name, [task.item.id for task in tasks], self._policy.prefetch(job.name))
 
-    def _keep_house(self, now: float) -> None:
-        if self._stray_checks and now >= self._stray_checks[0]:
-            self._store.release_strays(self._held)
-            del self._stray_checks[0]
-        if now >= self._durations_at:
-            self._durations_at = now + _DURATIONS_SECONDS
+    def _do_periodic_work(self, now: float) -> None:
+        if now >= self._release_strays_at:
+            # Also without an error, because a pooler or proxy can switch servers without breaking a connection.
+            self._store.release_strays({(task.item.id, task.origin.token) for task in self._held})
+            self._release_strays_at = now + self._lease
+        if now >= self._save_durations_at:
+            self._save_durations_at = now + _SAVE_DURATIONS_SECONDS
             self._store.save_durations()
 
-    def _claim(self) -> float:
-        """Give each waiting job a turn, the one with the least in hand first. Returns when to try again."""
-        waiting, now = [self._prefetches[job] for job in self._transport.waiting()], time.monotonic()
-        pause = min((prefetch.not_before - now for prefetch in waiting if prefetch.not_before > now), default=math.inf)
-        turns = sorted(
-            (prefetch for prefetch in waiting if prefetch.not_before <= now),
-            key=lambda prefetch: (prefetch.held, prefetch.served_at),
-        )
-        for position, prefetch in enumerate(turns):
-            free = self._free_threads()
-            room = prefetch.ahead + (math.ceil(free / (len(turns) - position)) if free > 0 else free)
-            if room <= 0 or (free <= 0 and room < prefetch.ahead / 2):
-                # Those behind it wait too, or a quick job would keep the threads from a slow one for ever.
+    def _claim_round(self) -> float:
+        """Give each waiting job a turn. Returns how long to wait before the next round."""
+        names, pause = self._policy.order(self._transport.waiting(), time.monotonic())
+        for position, name in enumerate(names):
+            if not (size := self._policy.claim_size(name, self._free_threads(), len(names) - position)):
                 break
-            self._take(prefetch, min(room, MAX_BATCH))
+            self._claim(self._jobs[name], size)
             pause = 0
         return pause
 
-    def _take(self, prefetch: Prefetch, limit: int) -> None:
+    def _claim(self, job: Job[Any], size: int) -> None:
+        self.steps += 1
         tasks: list[Task] = []
 
         def claim(ids: Sequence[int] | None) -> Claim:
-            result, tasks[:] = self._store.claim(prefetch.job, limit, ids)
+            result, tasks[:] = self._store.claim(job, size, ids)
             return result
 
+        began = time.monotonic()
         try:
-            result = self._transport.take(prefetch.job.name, limit, claim)
+            result = self._transport.take(job.name, size, claim)
         except Exception:
-            # The claim may have committed all the same, or may still be on its way to the server.
-            self._stray_checks = [0, time.monotonic() + self._settings.lease_seconds]
+            # If it waited in vain for a lock on this job's limit, the other jobs now get their share of the time.
+            now = time.monotonic()
+            self._policy.claimed(job.name, size, 0, min(now - began, self._lease / 2), now)
             raise
-        now = prefetch.served_at = time.monotonic()
-        if result.wait is not None:
-            prefetch.not_before = now + result.wait
-        elif prefetch.ahead == MAX_BATCH and 4 <= result.used < limit:
-            prefetch.not_before = now + _GATHER_SECONDS
+        now = time.monotonic()
+        self._policy.claimed(job.name, size, len(tasks), result.wait, now)
         if tasks:
-            self._worked_at = now
-            prefetch.held += len(tasks)
-            self._held.update(task.item.id for task in tasks)
+            self._held.update(tasks)
+            self._in_pool += len(tasks)
             self._pool.ready.extend(tasks)
-            self._ready_before, self._ready_at = len(self._pool.ready), now
-            self._pool.keep_awake(1 if prefetch.quick and len(self._held) == prefetch.held else self._threads)
+            self._pool.wake(self._policy.threads_to_wake(job.name, len(self._pool.ready), now))
+
+    def _warn_if_busy_too_long(self, now: float) -> None:
+        if (seconds := self._policy.busy_too_long(now)) and self._transport.work_waits():
+            self._policy.warned(now)
+            jobs = ", ".join(sorted({task.origin.job.name for task in self._held}))
+            log.warning(
+                "Every thread has been busy with %s for %.0f s, and more work is waiting. If these handlers hang, "
+                "give them a timeout; if not, add threads or workers",
+                jobs,
+                seconds,
+            )

@@ -2,63 +2,65 @@
 
 import asyncio
 import math
+import os
 import queue
 import threading
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
-from cronfan_worker.process.handler_context import HandlerContext
+from sqlalchemy.orm import Session
+
+from cronfan_worker.process.blocked_loop import BlockedLoopMonitor
+from cronfan_worker.process.forks import exit_forked_child
+from cronfan_worker.process.handler_context import HandlerContext, Request, Signal
+
+
+class DelayedByNeighbour(TimeoutError):
+    """The handler ran out of time, but another had blocked the event loop meanwhile."""
 
 
 class EventLoop:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._monitor = BlockedLoopMonitor()
         self._starting = threading.Lock()
 
-    def run(self, ctx: HandlerContext, awaitable: Awaitable[Any]) -> None:
-        """Wait for the handler, serving its `with_session` calls on this thread, and cancel it at its deadline."""
+    def run(self, ctx: HandlerContext, awaitable: Awaitable[Any]) -> Any:
+        """Return what the handler returns. It is cancelled at its deadline, or when its item is."""
         loop = self._started()
-        calls = ctx.calls = queue.SimpleQueue()
-        task: Future[asyncio.Task[Any] | None] = Future()
-        errors: list[BaseException] = []
+        requests = ctx._requests = queue.SimpleQueue()
+        task: Future[Any] = Future()
+        result: Future[Any] = Future()
 
         async def handle() -> None:
             task.set_result(asyncio.current_task())
             try:
-                await awaitable
+                result.set_result(await awaitable)
             except BaseException as error:
-                errors.append(error)
-            finally:
-                calls.put(None)
+                result.set_exception(error)
+            ctx._exit_if_forked(result.exception())
+            requests.put(Signal.ENDED)
 
-        # The loop holds its tasks only weakly; this future holds this one.
+        self._monitor.calls.add(ctx)
+        # The loop holds its tasks only weakly, so this future must be kept until the handler has ended.
         running = asyncio.run_coroutine_threadsafe(handle(), loop)
         timed_out = False
-        while True:
-            left = math.inf if timed_out else ctx.deadline - time.monotonic()
-            try:
-                call = calls.get(timeout=None if left == math.inf else max(0, left))
-            except queue.Empty:
-                timed_out = True
-                if current := task.result():
-                    loop.call_soon_threadsafe(current.cancel)
-                continue
-            if call is None:
-                break
-            function, future = call
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(function(ctx.session))
-                except BaseException as error:
-                    future.set_exception(error)
-        ctx.calls = None
+        while (request := _next_request(requests, math.inf if timed_out else ctx._deadline)) is not Signal.ENDED:
+            if isinstance(request, Signal):
+                timed_out = timed_out or request is Signal.TIMED_OUT
+                loop.call_soon_threadsafe(task.result().cancel)
+            else:
+                _call_with_session(ctx, *request)
+        self._monitor.calls.discard(ctx)
+        ctx._requests = None
         del running
-        if timed_out:
-            raise TimeoutError(f"the handler timed out after {ctx.timeout:g} s") from next(iter(errors), None)
-        if errors:
-            raise errors[0]
+        if not timed_out:
+            return result.result()
+        if ctx._delayed_by is not None:
+            raise DelayedByNeighbour(f"the handler timed out, after {ctx._delayed_by} had blocked the event loop")
+        raise TimeoutError(f"the handler timed out after {ctx.timeout:g} s") from result.exception()
 
     def close(self) -> None:
         if self._loop is not None:
@@ -68,16 +70,40 @@ class EventLoop:
         with self._starting:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
-                threading.Thread(target=_serve, args=[self._loop], name="cronfan-loop", daemon=True).start()
+                thread = threading.Thread(target=_serve, args=[self._loop], name="cronfan-loop", daemon=True)
+                thread.start()
+                self._monitor.start(self._loop, thread)
             return self._loop
+
+
+def _next_request(requests: "queue.SimpleQueue[Request]", deadline: float) -> Request:
+    try:
+        return requests.get(timeout=None if deadline == math.inf else max(0, deadline - time.monotonic()))
+    except queue.Empty:
+        return Signal.TIMED_OUT
+
+
+def _call_with_session(ctx: HandlerContext, function: Callable[[Session], Any], future: "Future[Any]") -> None:
+    if not future.set_running_or_notify_cancel():
+        return
+    try:
+        value = function(ctx.session)
+    except BaseException as error:
+        ctx._exit_if_forked(error)
+        future.set_exception(error)
+    else:
+        ctx._exit_if_forked(None)
+        future.set_result(value)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     asyncio.set_event_loop(loop)
+    pid = os.getpid()
     while not loop.is_closed():
         try:
             loop.run_forever()
             loop.close()
-        except (SystemExit, KeyboardInterrupt):
+        except (SystemExit, KeyboardInterrupt) as error:
             # asyncio lets these out of the loop when a task that a handler started raises them.
-            continue
+            if os.getpid() != pid:
+                exit_forked_child(error)

@@ -5,18 +5,21 @@ import logging
 import math
 import time
 from contextlib import ExitStack
+from contextvars import copy_context
 from functools import partial
 
 from cronfan import App, Reject, Snooze
 from cronfan.context import current_context
+from cronfan.durations import to_seconds
 from cronfan.model.item_states import Ending
 from cronfan.model.text import error_text, traceback_text
 from cronfan.runtime import tracing
 from cronfan.runtime.command import Command
+from cronfan.store import outcomes
 from cronfan.store.db import endings
 from cronfan.store.db.database import Database
 from cronfan.store.outcomes import Outcome
-from cronfan_worker.process.event_loop import EventLoop
+from cronfan_worker.process.event_loop import DelayedByNeighbour, EventLoop
 from cronfan_worker.process.handler_context import HandlerContext
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.shared_slots import SharedSlots
@@ -34,37 +37,41 @@ class Executor:
 
     def execute(self, task: Task, thread: int) -> None:
         """Run the task and fill in its result. This never raises."""
+        # In a copy, so that the next item on this thread sees none of the context variables that this one sets.
+        copy_context().run(self._execute, task, thread)
+
+    def close(self) -> None:
+        self._loop.close()
+
+    def _execute(self, task: Task, thread: int) -> None:
         ctx = HandlerContext(self._app, self._database, task, self._slots, thread)
         job, began = task.origin.job, time.monotonic()
         if ctx.timeout is not None:
-            ctx.deadline = began + ctx.timeout
-            ctx.margin = _GENTLE_STOP_SECONDS if isinstance(job._handler.function, Command) else 0
-        self._slots.occupy(
-            thread, task.item.id, began, ctx.deadline + ctx.margin, job.definition.concurrency is not None
-        )
-        outer = current_context.set(ctx)
+            ctx._deadline = began + ctx.timeout
+            ctx._margin = _GENTLE_STOP_SECONDS if isinstance(job._handler.function, Command) else 0
+        limited = job.definition.concurrency is not None
+        self._slots.occupy(thread, task.item.id, task.origin.token, began, ctx._deadline + ctx._margin, limited)
+        current_context.set(ctx)
         failure = None
         try:
             if self._app._wrappers or tracing.enabled():
                 self._call_wrapped(ctx, task)
             else:
                 self._call(ctx, task)
-            committed = ctx.commit()
-            task.recorded = committed is not None
-            if committed is False:
-                log.warning("The item was given to another worker meanwhile, so its writes were rolled back")
+            if ctx._open_session is not None:
+                self._commit(ctx, task)
         except BaseException as error:
+            ctx._exit_if_forked(error)
             failure = error
-        ctx.close()
-        ctx.move_deadline(math.inf)
+        try:
+            ctx._close()
+        except BaseException as error:
+            failure = None if task.recorded else failure or error
+        ctx._move_deadline(math.inf)
         task.seconds = time.monotonic() - began
         if failure is not None or ctx.exit_code is not None:
             task.outcome = self._outcome(ctx, task, failure, began)
-        current_context.reset(outer)
         self._slots.vacate(thread)
-
-    def close(self) -> None:
-        self._loop.close()
 
     def _call_wrapped(self, ctx: HandlerContext, task: Task) -> None:
         with ExitStack() as stack:
@@ -74,17 +81,26 @@ class Executor:
                 stack.enter_context(wrapper(ctx))
             try:
                 self._call(ctx, task)
-            except BaseException:
-                # Now, or a wrapper that swallows the error would get half of the handler's writes committed.
-                ctx.discard()
+            except BaseException as error:
+                ctx._exit_if_forked(error)
+                # Rolled back here, or a wrapper that swallows the error would get half of the writes committed.
+                ctx._session.discard()
                 raise
+        ctx._exit_if_forked(None)
 
     def _call(self, ctx: HandlerContext, task: Task) -> None:
         result = task.origin.job._handler.call(ctx, task.item.payload)
+        ctx._exit_if_forked(None)
         if result is not None and inspect.isawaitable(result):
-            ctx.margin = _GENTLE_STOP_SECONDS
-            ctx.move_deadline(ctx.deadline)
+            ctx._margin = _GENTLE_STOP_SECONDS
+            ctx._move_deadline(ctx._deadline)
             self._loop.run(ctx, result)
+
+    def _commit(self, ctx: HandlerContext, task: Task) -> None:
+        committed = ctx._session.commit(lambda tx: outcomes.complete_one(tx, task.item.id, task.origin.token))
+        task.recorded = committed is not None
+        if committed is False:
+            log.warning("The item was given to another worker meanwhile, so its writes were rolled back")
 
     def _outcome(self, ctx: HandlerContext, task: Task, error: BaseException | None, began: float) -> Outcome:
         outcome = partial(
@@ -92,11 +108,20 @@ class Executor:
         )
         if error is None:
             return outcome(Ending.DONE)
-        error = ctx.real_cause(error)
-        if isinstance(error, Snooze):
-            return outcome(Ending.SNOOZED, snooze=getattr(error, "seconds", 0))
-        if isinstance(error, Reject):
-            ending = Ending.REJECTED
-        else:
-            ending = endings.ending_of(self._database, error, began, ctx.first_attempt_at)
+        try:
+            error = ctx._session.real_cause(error)
+            if isinstance(error, Snooze):
+                # Checked again, since a subclass can set the attribute to anything.
+                delay = to_seconds(getattr(error, "seconds", 0), "the delay of Snooze", allow_zero=True)
+                return outcome(Ending.SNOOZED, snooze=delay)
+            ending = self._ending(task, error, began)
+        except BaseException as other:
+            ending, error = Ending.FAILED, other
         return outcome(ending, error_text(error), traceback_text(error), snooze=endings.PAUSE_SECONDS)
+
+    def _ending(self, task: Task, error: BaseException, began: float) -> Ending:
+        if isinstance(error, Reject):
+            return Ending.REJECTED
+        if isinstance(error, DelayedByNeighbour):
+            return Ending.DISPLACED
+        return endings.ending_of(self._database, error, began, task.item.first_attempt_at)

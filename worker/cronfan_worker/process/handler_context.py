@@ -1,12 +1,14 @@
-"""The `ctx` of one handler call."""
+"""The `ctx` of one handler call. Its members with an underscore are for the rest of this package."""
 
 import asyncio
 import math
+import os
 import queue
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from sqlalchemy.orm import Session
@@ -14,21 +16,30 @@ from sqlalchemy.orm import Session
 from cronfan import App, Context
 from cronfan.context import on_event_loop
 from cronfan.errors import UsageError
-from cronfan.store import outcomes
 from cronfan.store.db.database import Database
 from cronfan.store.db.sessions import HandlerSession
+from cronfan_worker.process.forks import exit_forked_child
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.shared_slots import SharedSlots
 
 T = TypeVar("T")
 
 
+class Signal(Enum):
+    ENDED = auto()
+    TIMED_OUT = auto()
+
+
+Request = Signal | tuple[Callable[[Session], Any], Future[Any]]
+"""What reaches the item's thread while an async handler runs: news of it, or a call of `with_session`."""
+
+
 class HandlerContext(Context):
-    deadline = math.inf
-    margin = 0.0
+    _deadline = math.inf
+    _margin = 0.0
     """The time beyond the deadline that a handler which can be stopped gently gets, before its process is killed."""
-    calls: "queue.SimpleQueue[tuple[Callable[[Session], Any], Future[Any]] | None] | None" = None
-    """While an async handler runs: its requests to the item's thread."""
+    _requests: "queue.SimpleQueue[Request] | None" = None
+    _delayed_by: str | None = None
     _closed = False
 
     def __init__(self, app: App, database: Database, task: Task, slots: SharedSlots, thread: int) -> None:
@@ -36,8 +47,8 @@ class HandlerContext(Context):
         self.job, self.key, self.attempt = origin.job.name, item.key, item.attempts + 1
         self.period, self.first_attempt_at = origin.period, item.first_attempt_at
         self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
-        self._task, self._slots, self._thread = task, slots, thread
-        self._session = HandlerSession(database, app.session_factory, self._off_the_clock)
+        self._task, self._slots, self._thread, self._pid = task, slots, thread, os.getpid()
+        self._session = HandlerSession(database, app.session_factory, self._pause_timeout)
 
     @property
     def _open_session(self) -> Session | None:
@@ -47,43 +58,41 @@ class HandlerContext(Context):
     def session(self) -> Session:
         if on_event_loop():
             raise UsageError("ctx.session would block the event loop: use `await ctx.with_session(function)`")
-        if self._closed:
-            raise UsageError("ctx.session cannot be used after its handler has returned")
+        if self._closed or os.getpid() != self._pid:
+            raise UsageError("ctx.session cannot be used after its handler has returned, or in a forked process")
         return self._session.get()
 
     async def with_session(self, function: Callable[[Session], T]) -> T:
-        # The item's own thread is idle meanwhile. A shared executor could fill up with handlers that wait for a lock.
-        if self.calls is None:
+        # It runs on the item's own thread, since a shared executor could fill up with handlers that wait for a lock.
+        if self._requests is None:
             raise UsageError("ctx.with_session is for async handlers; this one can use ctx.session")
         future: Future[T] = Future()
-        self.calls.put((function, future))
+        self._requests.put((function, future))
         return await asyncio.wrap_future(future)
 
-    def move_deadline(self, deadline: float) -> None:
-        self.deadline = deadline
-        self._slots.set_deadline(self._thread, deadline + self.margin)
+    def _move_deadline(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._slots.set_deadline(self._thread, deadline + self._margin)
 
-    def commit(self) -> bool | None:
-        """Commit the session's writes with the item. None if there are none; False if the claim has been lost."""
-        return self._session.commit(lambda tx: outcomes.complete_one(tx, self._task.item.id, self._task.origin.token))
+    def _mark_delayed(self, by: str) -> None:
+        self._delayed_by = by
+        self._slots.mark_delayed(self._thread)
 
-    def discard(self) -> None:
-        """Roll back whatever the session has not committed."""
+    def _exit_if_forked(self, error: BaseException | None) -> None:
+        """To be called whenever the app's code returns, or a forked child would go on as a second worker."""
+        if os.getpid() != self._pid:
+            exit_forked_child(error)
+
+    def _close(self) -> None:
+        self._closed = True
         self._session.discard()
 
-    def close(self) -> None:
-        self._closed = True
-        self.discard()
-
-    def real_cause(self, error: BaseException) -> BaseException:
-        return self._session.real_cause(error)
-
     @contextmanager
-    def _off_the_clock(self) -> Iterator[None]:
-        """A wait that is other handlers' doing does not count towards this one's time-out."""
-        left = self.deadline - time.monotonic()
-        self.move_deadline(math.inf)
+    def _pause_timeout(self) -> Iterator[None]:
+        """For a wait that other handlers cause, which must not count towards this one's time-out."""
+        left = self._deadline - time.monotonic()
+        self._move_deadline(math.inf)
         try:
             yield
         finally:
-            self.move_deadline(time.monotonic() + left)
+            self._move_deadline(time.monotonic() + left)

@@ -8,7 +8,7 @@ from cronfan_worker.process.tasks import Task
 
 
 class Pool:
-    """Threads are woken only as told: quick handlers run faster on one thread than fighting for the GIL."""
+    """A thread that has run out of tasks sleeps until `wake` asks for it."""
 
     def __init__(self, threads: int, execute: Callable[[Task, int], None], on_idle: Callable[[], object]) -> None:
         self.ready: deque[Task] = deque()
@@ -18,8 +18,8 @@ class Pool:
         self._awake = 0
         self._work = threading.Condition(threading.Lock())
 
-    def keep_awake(self, threads: int) -> None:
-        """Have up to that many threads at work on the ready tasks."""
+    def wake(self, threads: int) -> None:
+        """Have up to that many threads working on the ready tasks."""
         with self._work:
             more = min(min(threads, self._threads) - self._awake, len(self.ready))
             for _ in range(more):
@@ -31,10 +31,6 @@ class Pool:
                     ).start()
                     self._started += 1
                 self._awake += 1
-
-    def take_back(self) -> list[Task]:
-        """Remove the tasks that have not started."""
-        return drain(self.ready)
 
     def _run(self, thread: int) -> None:
         ready, finished, execute = self.ready, self.finished, self._execute

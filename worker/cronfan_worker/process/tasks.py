@@ -19,7 +19,7 @@ class Origin:
     trace: str | None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Task:
     item: Claimed
     origin: Origin

@@ -17,7 +17,7 @@ from cronfan.store.db.database import Database
 from cronfan.store.durations import Histogram
 from cronfan.store.outcomes import Outcome
 from cronfan.store.workers import Worker
-from cronfan_worker.process.prefetch import MAX_BATCH
+from cronfan_worker.policy import MAX_BATCH
 from cronfan_worker.process.tasks import Origin, Task
 
 log = logging.getLogger("cronfan.worker")
@@ -95,7 +95,7 @@ class WorkerStore:
             with self._database.write() as tx:
                 durations.add(tx, histograms)
 
-    def release_strays(self, held: Collection[int]) -> None:
+    def release_strays(self, held: Collection[tuple[int, int]]) -> None:
         """Hand back what the database says this process has, but it does not: a claim whose reply was lost."""
         with self._database.write() as tx:
             if worker := workers.lock(tx, self._worker_id):

@@ -1,18 +1,28 @@
 """The supervisor's view of one worker process: when it must be killed, and what its death means for its items."""
 
-import os
+import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from enum import Enum
 
-import psutil
-
-from cronfan.model.item_states import Ending
+from cronfan.model.item_states import Ending, endings_after_loss
 from cronfan.runtime.processes import describe_exit, new_id, spawn
 from cronfan.store.outcomes import Outcome
-from cronfan_worker.shared_slots import SharedSlots
+from cronfan_worker.shared_slots import SharedSlots, Slot
+from cronfan_worker.subprocesses import kill_descendants, kill_orphans
 
 OutcomeOf = Callable[[int, int], Outcome]
+"""Gives the outcome of a claim, from its item's id and its token."""
+
+
+class KillReason(Enum):
+    """Each value ends the sentence "The process was killed, because"."""
+
+    TIMEOUT = "a handler timed out"
+    LEASE_ENDED = "its lease ran out"
+    STUCK = "one of its loops was stuck"
+    GIVEN_UP = "it was given up and is still stuck"
+    SHUTDOWN = "the worker is stopping"
 
 
 class Child:
@@ -20,77 +30,84 @@ class Child:
         self.id, self.isolated = new_id(), isolated
         self.slots = SharedSlots(threads)
         self.started_at = time.monotonic()
-        self.asked_to_stop = False
-        self._killed_for: Ending | None = None
+        self._threads = threads
+        self._asked_to_stop = False
+        self._kill_reason: KillReason | None = None
         self._killed_at = 0.0
-        orders = {"app": app_reference, "id": self.id, "jobs": jobs, "threads": threads, "isolated": isolated}
+        self._expiry_seen_at = math.inf
+        arguments = {"app": app_reference, "id": self.id, "jobs": jobs, "threads": threads, "isolated": isolated}
         self.process = spawn(
-            "cronfan_worker.process", orders | {"slots": self.slots.descriptor}, share=[self.slots.descriptor]
+            "cronfan_worker.process", arguments | {"slots": self.slots.descriptor}, share=[self.slots.descriptor]
         )
 
     @property
     def expected_exit(self) -> bool:
-        return self.asked_to_stop or self._killed_for is not None
+        return self._asked_to_stop or self._kill_reason is not None
+
+    def has_lease(self, now: float) -> bool:
+        return now <= self.slots.lease_ends_at < math.inf
+
+    def is_busy(self, since: float) -> bool:
+        return any(slot.started_at < since for slot in self.slots.occupied())
+
+    def seconds_without_lease(self, now: float) -> float:
+        """Counted from when the supervisor first saw it, so a worker that was frozen as a whole gets time to wake."""
+        self._expiry_seen_at = min(self._expiry_seen_at, now) if self.slots.lease_ends_at < now else math.inf
+        return max(0, now - self._expiry_seen_at)
+
+    def reason_to_kill(self, now: float, *, given_up: bool, leases_expire: bool) -> KillReason | None:
+        if self._kill_reason is not None:
+            return None
+        slots = self.slots.occupied()
+        if any(slot.deadline < now for slot in slots):
+            return KillReason.TIMEOUT
+        if self.slots.stuck:
+            return KillReason.STUCK
+        if given_up:
+            return KillReason.GIVEN_UP
+        if leases_expire and self.slots.lease_ends_at < now and any(slot.limited for slot in slots):
+            return KillReason.LEASE_ENDED
+        return None
 
     def stop(self) -> None:
-        if not self.asked_to_stop:
-            self.asked_to_stop = True
+        if not self._asked_to_stop:
+            self._asked_to_stop = True
             self.process.terminate()
 
-    def kill(self, reason: Ending) -> None:
-        if self._killed_for is None:
-            self._killed_for, self._killed_at = reason, time.monotonic()
+    def kill(self, reason: KillReason) -> None:
+        if self._kill_reason is None:
+            self._kill_reason, self._killed_at = reason, time.monotonic()
             if self.process.poll() is None:
-                _kill_subprocesses(self.process.pid)
+                kill_descendants(self.process.pid)
             self.process.kill()
 
-    def enforce(self, *, leases_expire: bool) -> Ending | None:
-        """Kill the process if a handler is past its deadline, or holds a concurrency slot without a lease."""
-        now, slots = time.monotonic(), self.slots.occupied()
-        if self._killed_for is not None:
-            return None
-        if any(slot.deadline < now for slot in slots):
-            self.kill(Ending.TIMED_OUT)
-        elif leases_expire and self.slots.lease_ends_at < now and any(slot.exclusive for slot in slots):
-            self.kill(Ending.INTERRUPTED)
-        return self._killed_for
-
-    def outcomes(self) -> OutcomeOf:
-        """Once the process is dead: how each of its claims ended."""
-        running = {slot.item_id: slot for slot in self.slots.occupied()}
+    def clean_up(self) -> OutcomeOf:
+        """Once the process is dead: end what its handlers left running, and tell how each of its claims ended."""
+        running = {(slot.item_id, slot.token): slot for slot in self.slots.occupied()}
         self.slots.close()
-        killed_for, killed_at = self._killed_for, self._killed_at
+        if running or self.process.returncode != 0:
+            kill_orphans(self.id)
         crash = f"Its worker process {describe_exit(self.process.returncode)}"
+        endings = endings_after_loss(self._threads)
 
         def outcome_of(item_id: int, token: int) -> Outcome:
-            slot = running.get(item_id)
-            if killed_for is None:
-                # An item can leave something behind that kills later, so if none was running, all are suspects.
-                return Outcome(item_id, token, Ending.LOST if slot or not running else Ending.DISPLACED, crash)
-            if slot is None or killed_for is Ending.RETURNED:
-                return Outcome(item_id, token, Ending.RETURNED)
-            if slot.deadline < killed_at:
-                seconds = killed_at - slot.started_at
-                error = "TimeoutError: the handler timed out, and its process was killed"
-                return Outcome(item_id, token, Ending.TIMED_OUT, error, seconds=seconds)
-            if killed_for is Ending.INTERRUPTED:
-                return Outcome(item_id, token, Ending.INTERRUPTED, "Its worker process sent no heartbeat for a lease")
-            return Outcome(item_id, token, Ending.DISPLACED)
+            slot = running.get((item_id, token))
+            if reason := self._kill_reason:
+                return self._outcome_of_kill(slot, reason) if slot else Outcome(item_id, token, Ending.RETURNED)
+            if running:
+                return Outcome(item_id, token, Ending.LOST if slot else Ending.DISPLACED, crash)
+            # No handler was running, but one that had returned may have left the cause of the crash behind.
+            return Outcome(item_id, token, next(endings), crash)
 
         return outcome_of
 
-
-def _kill_subprocesses(pid: int) -> None:
-    """A program that a handler waits for would else go on beside the retry.
-
-    Other process groups are left alone: a command's has its watchdog, and any other was set apart on purpose.
-    """
-    family = []
-    with suppress(psutil.Error):
-        # So that it starts no more of them, and its handlers do not see them die.
-        (worker := psutil.Process(pid)).suspend()
-        family = worker.children(recursive=True)
-    for process in family:
-        with suppress(psutil.Error, ProcessLookupError):
-            if os.getpgid(process.pid) == os.getpgrp():
-                process.kill()
+    def _outcome_of_kill(self, slot: Slot, reason: KillReason) -> Outcome:
+        if reason in (KillReason.SHUTDOWN, KillReason.GIVEN_UP):
+            return Outcome(slot.item_id, slot.token, Ending.RETURNED)
+        if slot.deadline < self._killed_at and not slot.delayed:
+            error = "TimeoutError: the handler timed out, and its process was killed"
+            return Outcome(slot.item_id, slot.token, Ending.TIMED_OUT, error, seconds=self._killed_at - slot.started_at)
+        if reason is KillReason.TIMEOUT:
+            return Outcome(slot.item_id, slot.token, Ending.DISPLACED)
+        error = f"Its worker process was killed, because {reason.value}"
+        return Outcome(slot.item_id, slot.token, Ending.INTERRUPTED, error)

@@ -8,11 +8,11 @@ from collections.abc import Collection
 from cronfan import App
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.hooks import DEAD_HOOK, finish_hook
-from cronfan.model.item_states import Ending
+from cronfan.runtime.health import HealthFile
 from cronfan.runtime.processes import describe_exit, new_id
 from cronfan.store import schema
 from cronfan.store.db.database import Database
-from cronfan_worker.supervisor.child import Child
+from cronfan_worker.supervisor.child import Child, KillReason
 from cronfan_worker.supervisor.reaper import Reaper
 
 log = logging.getLogger("cronfan.worker")
@@ -20,11 +20,11 @@ log = logging.getLogger("cronfan.worker")
 _TICK_SECONDS = 0.05
 # A process that keeps failing at its start is not started more often than this.
 _RESTART_SECONDS = 1.0
-# Another process for suspect items starts once each of the present ones has been on its item for this long.
-_SUSPECT_BUSY_SECONDS = 1.0
-_SUSPECT_IDLE_SECONDS = 10.0
-# A process that wakes after its lease exits by itself. One that has not woken this much later never may.
-_WEDGED_SECONDS = 20.0
+# Another isolated process starts once each of the present ones has been on its item for this long.
+_ISOLATED_BUSY_SECONDS = 1.0
+_ISOLATED_IDLE_SECONDS = 10.0
+# A process that wakes after its lease has ended exits by itself. It gets this many leases to do so.
+_SILENT_LEASES = 1 / 3
 
 
 class Supervisor:
@@ -59,11 +59,18 @@ class Supervisor:
             "Worker started (processes: %d, threads: %d, jobs: %d)", self._processes, self._threads, len(self._jobs)
         )
         reaper = Reaper(self._database, self._jobs)
+        health_file = HealthFile(self._settings, "supervisor")
+        health_file.open()
         try:
             while not self.stopping.is_set():
                 self._watch(reaper)
-                self._staff(reaper)
+                self._start_processes(reaper)
+                if any(child.slots.ready and not child.isolated for child in self._children):
+                    health_file.beat()
+                if any(child.has_lease(time.monotonic()) for child in self._children):
+                    reaper.restart_if_stuck(_TICK_SECONDS)
                 self.stopping.wait(_TICK_SECONDS)
+            health_file.close()
             log.info("Stopping; running items have %g s to finish", self._grace)
             for child in self._children:
                 child.stop()
@@ -73,45 +80,43 @@ class Supervisor:
                 self._watch(reaper)
         finally:
             for child in self._children:
-                child.kill(Ending.RETURNED)
+                child.kill(KillReason.SHUTDOWN)
                 child.process.wait()
             self._watch(reaper)
             reaper.close(4)
             log.info("Worker stopped")
 
     def _watch(self, reaper: Reaper) -> None:
-        long_ago = time.monotonic() - _WEDGED_SECONDS
-        reaper.silent = frozenset(child.id for child in self._children if child.slots.lease_ends_at < long_ago)
+        now, patience = time.monotonic(), _SILENT_LEASES * self._settings.lease_seconds
+        reaper.silent = frozenset(child.id for child in self._children if child.seconds_without_lease(now) > patience)
+        # With a single write lock, a heartbeat may be waiting for a handler, and then no rescuer can write either.
+        leases_expire = self._database.dialect.concurrent_writers
         for child in list(self._children):
             if (code := child.process.poll()) is None:
-                if child.id in reaper.given_up and not child.expected_exit:
-                    log.error("Killed the worker process %d, which was given up and is still stuck", child.process.pid)
-                    child.kill(Ending.RETURNED)
-                if reason := child.enforce(leases_expire=self._database.dialect.concurrent_writers):
-                    why = "a handler timed out" if reason is Ending.TIMED_OUT else "its lease ran out"
-                    log.warning("Killed the worker process %d, because %s", child.process.pid, why)
+                given_up = child.id in reaper.given_up
+                if reason := child.reason_to_kill(now, given_up=given_up, leases_expire=leases_expire):
+                    child.kill(reason)
+                    log.warning("Killed the worker process %d, because %s", child.process.pid, reason.value)
                 continue
             if not child.expected_exit and not self.stopping.is_set():
                 log.error("The worker process %d %s", child.process.pid, describe_exit(code))
                 self._restart_at = child.started_at + _RESTART_SECONDS
             self._children.remove(child)
-            reaper.report_death(child.id, child.outcomes())
+            reaper.report_death(child.id, child.clean_up())
 
-    def _staff(self, reaper: Reaper) -> None:
+    def _start_processes(self, reaper: Reaper) -> None:
         now = time.monotonic()
         if now < self._restart_at:
             return
-        lone = [child for child in self._children if child.isolated]
-        for _ in range(self._processes - len(self._children) + len(lone)):
+        isolated = [child for child in self._children if child.isolated]
+        for _ in range(self._processes - len(self._children) + len(isolated)):
             self._children.append(Child(self._app_reference, self._jobs, self._threads, isolated=False))
-        if now - reaper.suspects_seen_at < _SUSPECT_BUSY_SECONDS:
-            busy = all(
-                any(now - slot.started_at > _SUSPECT_BUSY_SECONDS for slot in child.slots.occupied()) for child in lone
-            )
-            if busy and len(lone) < self._settings.isolation_processes:
+        if now - reaper.isolated_work_seen_at < _ISOLATED_BUSY_SECONDS:
+            busy = all(child.is_busy(since=now - _ISOLATED_BUSY_SECONDS) for child in isolated)
+            if busy and len(isolated) < self._settings.isolation_processes:
                 self._children.append(Child(self._app_reference, self._jobs, 1, isolated=True))
-        elif now - reaper.suspects_seen_at > _SUSPECT_IDLE_SECONDS:
-            for child in lone:
+        elif now - reaper.isolated_work_seen_at > _ISOLATED_IDLE_SECONDS:
+            for child in isolated:
                 child.stop()
 
 

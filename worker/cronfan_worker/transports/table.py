@@ -1,45 +1,18 @@
-"""Where a worker process learns of work: the interface of the two transports, and the one that needs no broker."""
+"""The transport that needs no broker: it polls the outbox table, and on PostgreSQL also listens for notifications."""
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection
 
 from cronfan.model.item_states import Lane
 from cronfan.store import outbox
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
 from cronfan.store.db.listener import listen
-
-Claimer = Callable[[Sequence[int] | None], Claim]
-"""Claims these items, or, given None, the oldest ones in the outbox."""
-
-
-class Transport:
-    """All methods are called from the dispatcher's thread. The defaults suit a transport that holds nothing."""
-
-    transport: str
-    connected = True
-
-    def waiting(self) -> Collection[str]:
-        """The jobs that may have work."""
-        raise NotImplementedError
-
-    def take(self, job: str, limit: int, claim: Claimer) -> Claim:
-        raise NotImplementedError
-
-    def finished(self, job: str, item_ids: Iterable[int], appetite: int) -> None:
-        """The outcomes of these items are committed, and the process has room for `appetite` of the job's items."""
-
-    def stand_back(self) -> None:
-        """The process can start nothing for now, so it must keep no work from others."""
-
-    def close(self) -> None:
-        """Let go of everything."""
+from cronfan_worker.transports.interface import Claimer, Transport
 
 
 class TableTransport(Transport):
-    transport = "table"
-
     def __init__(self, database: Database, jobs: Collection[str], lane: Lane, poll_seconds: float) -> None:
         self._database, self._jobs, self._lane = database, frozenset(jobs), lane
         self._poll_seconds = poll_seconds
@@ -57,6 +30,7 @@ class TableTransport(Transport):
 
     def waiting(self) -> Collection[str]:
         if time.monotonic() >= self._poll_at:
+            # A little early, or a dispatcher that wakes once per interval would just miss every second poll.
             self._poll_at = time.monotonic() + self._poll_seconds * 0.9
             with self._database.read() as tx:
                 found = outbox.jobs_with_due_rows(tx, self._lane, besides=self._due.copy())
@@ -64,7 +38,7 @@ class TableTransport(Transport):
         return self._due.copy()
 
     def take(self, job: str, limit: int, claim: Claimer) -> Claim:
-        # Before the claim, so that a notification which arrives during it is not forgotten.
+        # Removed before the claim, so that a notification which arrives during it is not forgotten.
         self._due.discard(job)
         result = claim(None)
         if result.used >= limit or result.wait is not None:

@@ -1,10 +1,12 @@
 """One connection in a pool: the deadline on each of its calls, and the state of the transaction on it."""
 
+import os
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from cronfan.errors import UsageError
 from cronfan.store.db.watchdog import Wait
 from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits
 
@@ -23,6 +25,7 @@ class Pooled:
         """Called around each statement of a handler."""
         self.aborted = False
         self._last_error: BaseException | None = None
+        self._pid = os.getpid()
         driver.raw.cronfan = self
 
     @staticmethod
@@ -42,6 +45,11 @@ class Pooled:
             self.driver.take_over(self.limits)
 
     def execute(self, send: Callable[..., None], cursor: Any, statement: str, parameters: Any) -> None:
+        if os.getpid() != self._pid:
+            # A forked child that exits from inside `with session.begin_nested()` must not undo its parent's writes.
+            if statement.startswith(("ROLLBACK TO SAVEPOINT", "RELEASE SAVEPOINT")):
+                return
+            raise UsageError("A forked process cannot use its parent's session; give it a connection of its own")
         if self.aborted and self._last_error:
             raise self._last_error
         if check := self.check_transaction:
@@ -57,8 +65,9 @@ class Pooled:
 
     def rollback(self) -> None:
         self.aborted = False
-        with self._wait():
-            self.driver.rollback()
+        if os.getpid() == self._pid:
+            with self._wait():
+                self.driver.rollback()
 
     def real_cause(self, error: BaseException, fault: Fault | None) -> BaseException:
         """Remember a statement's error. If it only follows from an earlier one, return that."""

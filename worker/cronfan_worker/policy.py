@@ -1,0 +1,168 @@
+"""A worker process's timing rules: how much to claim, from which job, and when to leave work to others.
+
+Nothing here does I/O or reads a clock. The caller reports what happened, and passes the time in.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+MAX_BATCH = 500
+# Items are claimed ahead for this much work: enough to cover a round trip, and too little to keep from idle workers.
+_AHEAD_SECONDS = 0.1
+_AHEAD_CHARS = 16_000_000
+# Handlers that take less than this run faster on one thread than on several that compete for the GIL.
+_QUICK_SECONDS = 0.0005
+# While claimed items wait for a thread, the dispatcher checks this often whether they are getting one.
+TICK_SECONDS = 0.01
+# For this long, outcomes and a stream of quick items may gather into a batch.
+_GATHER_SECONDS = 0.025
+# Fewer items in a claim are a trickle, which is claimed without delay.
+_STREAM_ITEMS = 4
+# An item that has waited this long for a thread is better off with another worker.
+_PATIENCE_SECONDS = 0.25
+_REPEAT_WARNING_SECONDS = 300
+
+
+@dataclass
+class _Job:
+    may_claim_ahead: bool
+    ahead: int = 0
+    """How many of its items may wait for a thread."""
+    seconds: float | None = None
+    """The estimated time of one call."""
+    held: int = 0
+    """Claimed and not yet recorded."""
+    not_before: float = 0
+    claimed_at: float = -math.inf
+
+
+class Policy:
+    """`jobs` tells for each job whether its items may be claimed before a thread is free.
+
+    `free` is the number of idle threads, less the number of items that wait for one. `ready` counts those items.
+    """
+
+    def __init__(self, threads: int, jobs: Mapping[str, bool], warn_after: float, now: float) -> None:
+        self._threads, self._warn_after = threads, warn_after
+        self._jobs = {name: _Job(may_claim_ahead) for name, may_claim_ahead in jobs.items()}
+        self._held = 0
+        self._active_at = now
+        """When an item was last claimed or finished."""
+        self._recorded_at = self._warned_at = -math.inf
+        self._ready_before, self._counted_at = 0, now
+
+    def order(self, waiting: Iterable[str], now: float) -> tuple[list[str], float]:
+        """The jobs to claim from now, the one with the fewest items here first, and the seconds until the next."""
+        jobs = {name: self._jobs[name] for name in waiting}
+        due = [name for name, job in jobs.items() if job.not_before <= now]
+        due.sort(key=lambda name: (jobs[name].held, jobs[name].claimed_at))
+        return due, min((job.not_before - now for job in jobs.values() if job.not_before > now), default=math.inf)
+
+    def claim_size(self, name: str, free: int, jobs_left: int) -> int:
+        """Zero ends the round for the later jobs too, or a quick job would keep the threads from a slow one."""
+        ahead = self._jobs[name].ahead
+        if free > 0:
+            return min(ahead + math.ceil(free / jobs_left), MAX_BATCH)
+        # A claim costs a round trip whatever its size, so it waits until half of the items ahead have started.
+        return ahead + free if ahead + free >= ahead / 2 else 0
+
+    def claimed(self, name: str, size: int, count: int, wait: float | None, now: float) -> None:
+        """`wait` is for how long the job is to be left alone, because of its limit or an error."""
+        job = self._jobs[name]
+        if wait is None and job.ahead == MAX_BATCH and _STREAM_ITEMS <= count < size:
+            wait = _GATHER_SECONDS
+        job.claimed_at, job.not_before = now, now + (wait or 0)
+        job.held += count
+        self._held += count
+        if count:
+            self._active_at = now
+
+    def should_record(self, finished: int, ready: int, now: float) -> bool:
+        """While more items are about to run, the finished ones wait a moment, so that they commit together."""
+        return not ready or finished >= MAX_BATCH or now - self._recorded_at >= _GATHER_SECONDS
+
+    def recorded(self, name: str, seconds: Sequence[float | None], payload_chars: int, now: float) -> None:
+        """`seconds` has the time of each call, or None for an item that was handed back."""
+        job = self._jobs[name]
+        job.held -= len(seconds)
+        self._held -= len(seconds)
+        self._recorded_at = now
+        times = [each for each in seconds if each is not None]
+        if times:
+            self._active_at = now
+        if len(times) < len(seconds):
+            job.seconds, job.ahead = None, 0
+            return
+        # A slowdown is believed at once, and a speed-up by degrees.
+        mean = max(sum(times) / len(times), 1e-6)
+        job.seconds = mean if job.seconds is None else max(mean, (job.seconds + mean) / 2)
+        job.ahead = 0
+        if job.may_claim_ahead and job.seconds <= _AHEAD_SECONDS:
+            by_time = self._threads * _AHEAD_SECONDS / job.seconds
+            job.ahead = int(min(by_time, _AHEAD_CHARS * len(times) / max(payload_chars, 1), MAX_BATCH))
+
+    def concurrency_freed(self, name: str) -> None:
+        self._jobs[name].not_before = 0
+
+    def prefetch(self, name: str) -> int:
+        """How many messages the job needs here: for its running items, those ahead, the next claim and unsent acks."""
+        return self._threads + 3 * self._jobs[name].ahead
+
+    def threads_to_wake(self, name: str, ready: int, now: float) -> int:
+        """After a claim. One thread is enough if the process holds only the items of one quick job."""
+        job = self._jobs[name]
+        self._ready_before, self._counted_at = ready, now
+        quick = job.seconds is not None and job.seconds < _QUICK_SECONDS
+        return 1 if quick and job.held == self._held else self._threads
+
+    def needs_every_thread(self, ready: int, now: float) -> bool:
+        """Whether the waiting items start more slowly than quick ones would, so that one thread is not enough."""
+        if (seconds := now - self._counted_at) < TICK_SECONDS:
+            return False
+        started = self._ready_before - ready
+        self._ready_before, self._counted_at = ready, now
+        return started < seconds / _QUICK_SECONDS
+
+    def should_hand_back(self, oldest_claimed_at: float, free: int, ready: int, now: float) -> bool:
+        """Whether the items that wait for a thread should go back to the queue, because every thread stays busy."""
+        return free + ready <= 0 and now - oldest_claimed_at > _PATIENCE_SECONDS
+
+    def is_saturated(self, free: int, now: float) -> bool:
+        """Whether every thread is on a long item. Then the process claims nothing and keeps no messages."""
+        return free <= 0 and now - self._active_at > _PATIENCE_SECONDS
+
+    def busy_too_long(self, now: float) -> float | None:
+        """While saturated: for how many seconds no item has finished, if that is worth a warning now."""
+        seconds = now - self._active_at
+        warned = self._active_at < self._warned_at and now - self._warned_at < _REPEAT_WARNING_SECONDS
+        return seconds if seconds >= self._warn_after and not warned else None
+
+    def warned(self, now: float) -> None:
+        self._warned_at = now
+
+
+class Prefetch:
+    """How many of one job's messages RabbitMQ may send ahead, and how many of them a claim is offered."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self._needed = size
+        self.extra = 0
+        """How many more messages a claim is offered than it may take, because many have been stale."""
+
+    def after_claim(self, claimed: int, stale: int) -> bool:
+        """Returns whether `size` has changed. Without the extra, each cancelled item would cost a round trip."""
+        if stale > claimed:
+            self.extra = min(max(self.extra, 3 * stale), MAX_BATCH)
+        elif claimed:
+            self.extra = 0
+        return self.need(self._needed)
+
+    def need(self, messages: int) -> bool:
+        """Returns whether `size` has changed. A change takes a new consumer, so small differences are ignored."""
+        self._needed = messages
+        wanted = messages + self.extra
+        if self.size / 3 <= wanted <= self.size * 1.5:
+            return False
+        self.size = wanted
+        return True

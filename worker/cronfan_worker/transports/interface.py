@@ -1,0 +1,40 @@
+"""What the dispatcher asks of a transport."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from cronfan.store.claims import Claim
+from cronfan_worker.liveness import Loop
+
+Claimer = Callable[[Sequence[int] | None], Claim]
+"""Claims these items, or, given None, the oldest ones in the outbox."""
+
+
+class Transport:
+    """Its methods are called from the dispatcher's thread. The defaults suit a transport that holds no messages."""
+
+    loops: Sequence[Loop] = ()
+    """Those of its own threads without which no work arrives."""
+
+    @property
+    def connected(self) -> bool:
+        return True
+
+    def waiting(self) -> Collection[str]:
+        """The jobs that may have work. This ends a pause."""
+        raise NotImplementedError
+
+    def take(self, job: str, limit: int, claim: Claimer) -> Claim:
+        raise NotImplementedError
+
+    def finished(self, job: str, item_ids: Iterable[int], prefetch: int) -> None:
+        """The outcomes of these items are committed, and the process has use for `prefetch` of the job's messages."""
+
+    def pause(self) -> None:
+        """The process can start nothing for now, so it must keep no work from others."""
+
+    def work_waits(self) -> bool:
+        """During a pause: whether there has been work that this process could not take."""
+        return bool(self.waiting())
+
+    def close(self) -> None:
+        raise NotImplementedError
