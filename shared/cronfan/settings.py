@@ -38,6 +38,7 @@ class Settings(BaseSettings):
     processes: int = Field(default=1, ge=1)
     threads: int = Field(default=8, ge=1)
     isolation_processes: int = Field(default=4, ge=1)
+    source_processes: int = Field(default=4, ge=1)
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())
     ] = "info"

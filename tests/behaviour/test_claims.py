@@ -221,7 +221,7 @@ def test_a_deposed_leader_writes_nothing(app, job, stage):
     with harness.database.write() as tx:
         assert leader.take(tx, new_id(), "successor", 15) == harness.term.number + 1
         assert leader.take(tx, new_id(), "too soon", 15) is None
-        assert not leader.renew(tx, harness.term.holder, harness.term.number, 15)
+        assert not leader.renew(tx, harness.term.holder, harness.term.number, 15, seen=leader.read(tx).expires_at)
 
     with pytest.raises(NotLeader), harness.term.write() as tx:
         job.enqueue(session=tx.connection)

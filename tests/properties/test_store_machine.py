@@ -144,8 +144,8 @@ class Store(RuleBasedStateMachine):
     def publish(self):
         with self.database.write() as tx:
             rows = outbox.due(tx, JOB, Lane.WORK, 100)
-            addressed = outbox.addresses(tx, [item_id for _, item_id in rows])
-            outbox.delete(tx, [row_id for row_id, _ in rows])
+            addressed = outbox.addresses(tx, [row.item_id for row in rows])
+            outbox.delete_unchanged(tx, rows)
         for item_id in sorted(addressed):
             self.messages.append(item_id)
             self.model[item_id].published |= self.model[item_id].due_at <= self.now

@@ -6,6 +6,7 @@ from cronfan.broker.link import connect
 from cronfan.broker.queues import Queues
 from cronfan.errors import BrokerError
 from cronfan.settings import Settings
+from cronfan_scheduler.watchdog import waiting
 
 
 class BrokerAccess:
@@ -18,7 +19,8 @@ class BrokerAccess:
     def queues(self) -> Queues:
         queues = self._queues
         if queues is None or queues.link.closed.is_set():
-            queues = self._queues = Queues(connect(self._settings, self._name), self._settings.namespace)
+            with waiting():
+                queues = self._queues = Queues(connect(self._settings, self._name), self._settings.namespace)
         if self._ended:
             self.disconnect()
             raise BrokerError("this scheduler no longer leads")
@@ -26,7 +28,8 @@ class BrokerAccess:
 
     def ready_messages(self, job: str) -> int:
         queues = self.queues
-        return queues.declare(queues.of_job(job))
+        with waiting():
+            return queues.declare(queues.of_job(job))
 
     def disconnect(self) -> None:
         queues, self._queues = self._queues, None

@@ -19,6 +19,8 @@ _LONGEST_WAIT_LEASES = 16
 @dataclass
 class _Watch:
     next_look: datetime
+    most_ready: int = 0
+    """The most messages that the queue has reported since `missing` was read."""
     missing: set[int] = field(default_factory=set)
     restored: set[int] = field(default_factory=set)
     wait_leases: int = 1
@@ -39,7 +41,7 @@ class Reconciler:
         restored, refusal = 0, None
         for job, watch in self._watches.items():
             try:
-                restored += self._look(job, watch, now) if now >= watch.next_look else 0
+                restored += self._look(job, watch, now)
             except BrokerError as error:
                 refusal = error
         if refusal is not None:
@@ -47,17 +49,26 @@ class Reconciler:
         return restored
 
     def _look(self, job: str, watch: _Watch, now: datetime) -> int:
-        if self._ready_messages(job):
+        ready = self._ready_messages(job)
+        watch.most_ready = max(watch.most_ready, ready)
+        if ready or now < watch.next_look:
             return 0
         with self._term.database.read() as tx:
             missing = outbox.without_rows(tx, job, _MOST_AT_ONCE)
-        if lost := missing & watch.missing:
+        # A quorum queue that is slow to answer reports a depth of 0. So it is asked twice, and items whose
+        # messages could all have been in it between two looks are not lost.
+        if missing and self._ready_messages(job):
+            return 0
+        lost = missing & watch.missing
+        if len(lost) <= watch.most_ready:
+            lost = set()
+        if lost:
             # The broker does not tell which messages a throttled worker holds, and those come up again and again.
             watch.wait_leases = min(watch.wait_leases * 2, _LONGEST_WAIT_LEASES) if lost & watch.restored else 1
             watch.restored = lost
         elif not missing & watch.restored:
             watch.wait_leases = 1
-        watch.missing = missing - lost
+        watch.missing, watch.most_ready = missing - lost, 0
         watch.next_look = now + timedelta(seconds=self._term.database.settings.lease_seconds * watch.wait_leases)
         return _restore(self._term, job, lost)
 

@@ -1,6 +1,5 @@
 """Moving due outbox rows into RabbitMQ."""
 
-import contextlib
 import logging
 import threading
 import time
@@ -12,12 +11,13 @@ from cronfan.broker.publisher import Publisher
 from cronfan.broker.queues import Queues
 from cronfan.errors import BrokerError
 from cronfan.model.item_states import ItemState, Lane
-from cronfan.runtime.reconnect import ThrottledLog, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import items, outbox
 from cronfan.store.db.listener import listen
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan_scheduler.delivery.broker_access import BrokerAccess
+from cronfan_scheduler.watchdog import waiting
 
 log = logging.getLogger("cronfan.scheduler")
 
@@ -26,10 +26,12 @@ BATCH = 1000
 _DEAD_BATCH = 100
 _FULL_WINDOW_SECONDS = 0.1
 _REFUSED_SECONDS = 2
+_RETRY_SECONDS = 0.5
 
 
 class _Row(NamedTuple):
-    id: int
+    stored: Any
+    """The row as `outbox.due` gave it."""
     queue: str
     body: bytes | None
     """None if the item has moved on, so that the row is just deleted."""
@@ -50,10 +52,18 @@ class Relay:
     def run(self) -> None:
         wake = threading.Event()
         listen(self._term.database, lambda _: wake.set(), self._stop)
-        with contextlib.suppress(Exception):
-            while not self._stop.is_set():
-                wake.clear()
-                if keep_trying(self.relay, "relay items", self._error_log, self._stop) < BATCH // 10:
+        while not self._stop.is_set():
+            wake.clear()
+            try:
+                relayed = self.relay()
+            except Exception as error:
+                if not self._stop.is_set():
+                    self._error_log.report("relay items", error)
+                with waiting():
+                    self._stop.wait(_RETRY_SECONDS)
+                continue
+            if relayed < BATCH // 10:
+                with waiting():
                     wake.wait(min(self._settings.poll_seconds, _FULL_WINDOW_SECONDS if self._held_until else 60))
         self.close()
 
@@ -64,15 +74,17 @@ class Relay:
         """Publish one batch per job, and delete the rows that the broker confirmed. Returns how many those were."""
         queues = self._broker.queues
         if self._publisher is None or not self._publisher.usable:
-            self._publisher, self._depth = Publisher(queues.link), {}
+            with waiting():
+                self._publisher, self._depth = Publisher(queues.link), {}
             self._room(queues, queues.dead)
         rows = self._due_rows(queues)
-        live = [(row.id, row.queue, row.body) for row in rows if row.body is not None]
-        confirmed = self._publisher.publish([(queue, body) for _, queue, body in live], self._stop) if live else []
-        finished = [row.id for row in rows if row.body is None] + [live[index][0] for index in confirmed]
+        live = [(row.stored, row.queue, row.body) for row in rows if row.body is not None]
+        with waiting():
+            confirmed = self._publisher.publish([(queue, body) for _, queue, body in live], self._stop) if live else []
+        finished = [row.stored for row in rows if row.body is None] + [live[index][0] for index in confirmed]
         if finished:
             with self._term.write() as tx:
-                outbox.delete(tx, finished)
+                outbox.delete_unchanged(tx, finished)
         for queue in {live[index][1] for index in set(range(len(live))).difference(confirmed)}:
             # The queue may be gone, or without a quorum. It is declared again after a pause; other jobs go on.
             self._depth.pop(queue, None)
@@ -103,7 +115,8 @@ class Relay:
         window = self._settings.broker_window
         if queue not in self._depth or window - self._depth[queue] < min(window, BATCH):
             try:
-                depth = queues.declare(queue)
+                with waiting():
+                    depth = queues.declare(queue)
             except BrokerError as error:
                 if queues.link.closed.is_set():
                     raise
@@ -122,26 +135,15 @@ class Relay:
 
 
 def _work_messages(tx: Tx, job: str, queue: str, due: Sequence[Any]) -> list[_Row]:
-    addresses = outbox.addresses(tx, [item_id for _, item_id in due])
-    return [
-        _Row(
-            row_id,
-            queue,
-            messages.work_message(item_id, job, to.period, to.key) if (to := addresses.get(item_id)) else None,
-        )
-        for row_id, item_id in due
-    ]
+    addresses = outbox.addresses(tx, [item_id for _, item_id, _ in due])
+    bodies = {item_id: messages.work_message(item_id, job, to.period, to.key) for item_id, to in addresses.items()}
+    return [_Row(row, queue, bodies.get(row[1])) for row in due]
 
 
 def _dead_letters(tx: Tx, queue: str, due: Sequence[Any]) -> list[_Row]:
-    ids = [item_id for _, item_id in due]
-    dead = {item.id: item for item in items.load(tx, ids) if item.state is ItemState.DEAD}
+    ids = [row.item_id for row in due]
     tracebacks = items.last_tracebacks(tx, ids)
-    return [
-        _Row(
-            row_id,
-            queue,
-            messages.dead_letter(item, tracebacks.get(item_id)) if (item := dead.pop(item_id, None)) else None,
-        )
-        for row_id, item_id in due
-    ]
+    dead = [item for item in items.load(tx, ids) if item.state is ItemState.DEAD]
+    bodies = {item.id: messages.dead_letter(item, tracebacks.get(item.id)) for item in dead}
+    # An item with two rows gets one letter.
+    return [_Row(row, queue, bodies.pop(row.item_id, None)) for row in due]

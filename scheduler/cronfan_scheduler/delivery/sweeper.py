@@ -10,6 +10,7 @@ from cronfan.store import backlog, items, jobs, outbox
 from cronfan.store.leader import Term
 from cronfan.store.outbox import OutboxRow
 from cronfan_scheduler.delivery.broker_access import BrokerAccess
+from cronfan_scheduler.watchdog import waiting
 
 # Going through the queue hides its messages from the UI, so it gets at most this share of the time.
 _DUTY_CYCLE = 0.2
@@ -26,27 +27,29 @@ class Sweeper:
     def sweep(self) -> None:
         """Go through the queue if its depth has disagreed with the database twice; once may be a letter on its way."""
         queues = self._broker.queues
-        depth = queues.declare(queues.dead)
+        with waiting():
+            depth = queues.declare(queues.dead)
         with self._term.database.survey() as tx:
             dead = backlog.dead_count(tx)
         was_suspicious, self._suspicious = self._suspicious, depth != dead + (self._foreign or 0)
         if self._foreign is None or (was_suspicious and self._suspicious and time.monotonic() >= self._rest_until):
             began = time.monotonic()
-            self.go_through()
+            self._go_through(depth)
             self._rest_until = began + (time.monotonic() - began) / _DUTY_CYCLE
             self._suspicious = False
 
-    def go_through(self) -> None:
+    def _go_through(self, depth: int) -> None:
         """Drop the copies of items that are no longer dead, and have the missing ones published again."""
-        with self._term.database.read() as tx:
+        with self._term.database.survey() as tx:
             deaths = items.deaths(tx, [job.name for job in jobs.everything(tx)])
             on_their_way = outbox.jobs_with_due_rows(tx, Lane.DEAD)
         kept: set[int] = set()
-        foreign = 0
+        seen = foreign = 0
 
         def unwanted(bodies: Sequence[bytes]) -> list[bool]:
-            nonlocal foreign
+            nonlocal seen, foreign
             reported = [messages.death_of(body) for body in bodies]
+            seen += len(bodies)
             foreign += reported.count(None)
             # Read after the letters, each of which was published after its item died.
             with self._term.database.read() as tx:
@@ -61,7 +64,10 @@ class Sweeper:
                     kept.add(death[0])
             return verdicts
 
-        if not dead_letters.sift(self._broker.queues, unwanted):
+        with waiting():
+            complete = dead_letters.sift(self._broker.queues, unwanted)
+        # A slow queue reports a depth of 0, and `sift` then takes it for empty.
+        if not complete or seen < depth:
             return
         self._foreign = foreign
         missing = defaultdict(list)

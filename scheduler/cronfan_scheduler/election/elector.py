@@ -15,10 +15,8 @@ class Elector:
     def campaign(self) -> Term | None:
         """Renew the lease, or take it if it is free. An error counts as having lost it."""
         term, self._term = self._term, None
-        if term is not None:
-            with self._database.write_once() as tx:
-                renewed = leader.renew(tx, self._holder, term.number, self._lease_seconds)
-            self._term = term if renewed else None
+        if term is not None and not term.ended.is_set():
+            self._term = term if self._renew(term) else None
             return self._term
         with self._database.read() as tx:
             lease = leader.read(tx)
@@ -29,10 +27,20 @@ class Elector:
             if tx.writers_waited > self._lease_seconds / 5 and lease.holder not in (None, self._holder):
                 return None
             number = leader.take(tx, self._holder, process_name(), self._lease_seconds)
-        self._term = None if number is None else Term(self._database, self._holder, number)
+            expires_at = leader.read(tx).expires_at
+        self._term = None if number is None else Term(self._database, self._holder, number, expires_at)
         return self._term
 
     def resign(self) -> None:
         self._term = None
         with self._database.write_once() as tx:
             leader.resign(tx, self._holder)
+
+    def _renew(self, term: Term) -> bool:
+        with self._database.write_once() as tx:
+            until = leader.renew(tx, self._holder, term.number, self._lease_seconds, seen=term.expires_at)
+        if until is None:
+            term.ended.set()
+            return False
+        term.expires_at = until
+        return True

@@ -1,68 +1,85 @@
 """Calling a source, and cutting what it gives into pages."""
 
 import asyncio
+import contextvars
 import inspect
-import time
-from collections.abc import AsyncIterator, Iterable, Iterator
-from dataclasses import dataclass, field
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from cronfan import Item, Job, Scan
 from cronfan.errors import InvalidItem
 from cronfan.store import keyset
-from cronfan_scheduler.fan_out.cursors import dump_cursor
+from cronfan_scheduler.fan_out.page_buffer import Page, PageBuffer
 
 PAGE_ITEMS = 1000
-_PAGE_CHARS = 4_000_000
 # A slow source's items should not wait long for their page to fill.
 _PAGE_SECONDS = 1
 
 
-@dataclass
-class Page:
-    rows: list[tuple[str, str]] = field(default_factory=list)
-    cursor: str | None = None
-    last: bool = False
-    error: BaseException | None = None
+def read_pages(
+    job: Job[Any], scan: Scan, after: str | None, store: Callable[[Page], bool], *, enforce_timeout: bool
+) -> Generator[Page, None, None]:
+    """The source's items in pages. An error ends the last page instead of being raised, so that its items are kept.
 
-
-def read_pages(job: Job[Any], scan: Scan) -> Any:
-    """The source's items in pages. An error ends the last page instead of being raised, so that its items are kept."""
-    page, chars, full_at, newest = Page(), 0, time.monotonic() + _PAGE_SECONDS, None
+    While the source keeps this thread waiting, another thread passes the items given so far to `store`, which
+    returns whether to go on. With `enforce_timeout`, the job's `source_timeout` ends the process with SIGALRM.
+    """
+    timeout = job.definition.source_timeout if enforce_timeout else None
+    # What the source gave must be stored before its time-out can end the process.
+    buffer = PageBuffer(after, PAGE_ITEMS, min(_PAGE_SECONDS, timeout / 4) if timeout else _PAGE_SECONDS)
+    in_this_trace = contextvars.copy_context().run
+    threading.Thread(target=in_this_trace, args=(buffer.store_when_due, store), daemon=True).start()
+    error = None
     try:
-        for item in _items(job, scan):
+        for item in _within(timeout, _items(job, scan)) if timeout else _items(job, scan):
             if not isinstance(item, Item):
                 raise InvalidItem(f"a source yields Item(key, payload), not {type(item).__name__}")
             row = job._encode(item.key, item.payload)
-            # Dumped at once if it is the source's own, which may change it in place for the next item.
-            newest = (item.key, None) if item.cursor is None else (None, dump_cursor(item.cursor))
-            page.rows.append(row)
-            chars += len(row[1])
-            if len(page.rows) >= PAGE_ITEMS or chars >= _PAGE_CHARS or time.monotonic() >= full_at:
-                page.cursor = newest[1] or dump_cursor(newest[0])
-                yield page
-                page, chars, full_at = Page(), 0, time.monotonic() + _PAGE_SECONDS
-        page.last = True
+            with buffer.lock:
+                if buffer.closed.is_set():
+                    return
+                if buffer.add(item, row):
+                    yield buffer.page()
+                    buffer.clear()
     except GeneratorExit:
         raise
-    except BaseException as error:
-        page.error = error
-    page.cursor = newest and (newest[1] or dump_cursor(newest[0]))
+    except BaseException as raised:
+        error = raised
+    finally:
+        with buffer.lock:
+            buffer.closed.set()
+    page = buffer.page()
+    page.last, page.error = error is None, error
     yield page
 
 
-def _items(job: Job[Any], scan: Scan) -> Iterable[Any]:
+def _within(seconds: float, items: Iterator[Any]) -> Iterator[Any]:
+    """The kernel's timer runs only while the source does, and also stops one that holds the GIL."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        for item in items:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            yield item
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _items(job: Job[Any], scan: Scan) -> Iterator[Any]:
     assert job._source is not None
     listed = job._source(scan)
     if inspect.iscoroutine(listed):
         listed = asyncio.run(listed)
     if keyset.is_query(listed):
-        return keyset.page_through(scan.session, listed, scan.after, PAGE_ITEMS)
-    if isinstance(listed, AsyncIterator):
-        return _from_async(listed)
-    if not isinstance(listed, Iterable):
+        listed = keyset.page_through(scan.session, listed, scan.after, PAGE_ITEMS)
+    elif isinstance(listed, AsyncIterator):
+        listed = _from_async(listed)
+    elif not isinstance(listed, Iterable):
         raise InvalidItem(f"a source returns a select() or yields items, but this one returned {type(listed).__name__}")
-    return listed
+    yield from listed
 
 
 def _from_async(items: AsyncIterator[Any]) -> Iterator[Any]:

@@ -20,7 +20,8 @@ from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan.store.runs import Run
 from cronfan_scheduler.fan_out.cursors import load_cursor
-from cronfan_scheduler.fan_out.pages import Page, read_pages
+from cronfan_scheduler.fan_out.page_buffer import Page
+from cronfan_scheduler.fan_out.pages import read_pages
 
 log = logging.getLogger("cronfan.scheduler")
 
@@ -41,7 +42,7 @@ def begin_scan(term: Term, job: Job[Any], run_id: int) -> int | None:
         return token
 
 
-def fan_out(term: Term, app: App, run_id: int, token: int) -> None:
+def fan_out(term: Term, app: App, run_id: int, token: int, *, enforce_timeout: bool = False) -> None:
     """Store pages until the source ends or fails, or the run is paused, cancelled or taken over."""
     began = time.monotonic()
     with term.database.read() as tx:
@@ -50,7 +51,15 @@ def fan_out(term: Term, app: App, run_id: int, token: int) -> None:
     with (
         tracing.span(f"fan out {run.job}", run.trace, fields),
         scan_session(term.database, app.session_factory) as session,
-        closing(read_pages(job, Scan(run.period, session, load_cursor(run.scan_cursor)))) as pages,
+        closing(
+            read_pages(
+                job,
+                Scan(run.period, session, load_cursor(run.scan_cursor)),
+                run.scan_cursor,
+                lambda page: _store(term, run, token, page),
+                enforce_timeout=enforce_timeout,
+            )
+        ) as pages,
     ):
         for page in pages:
             if not _store(term, run, token, page):
@@ -82,7 +91,8 @@ def _stop(tx: Tx, run: Run, error: str) -> None:
 
 def _store(term: Term, run: Run, token: int, page: Page) -> bool:
     with term.write() as tx:
-        if runs.get(tx, run.id, lock=True).scan_token != token:
+        stored = runs.get(tx, run.id, lock=True)
+        if (stored.scan_token, stored.scan_cursor) != (token, page.after):
             return False
         if (job := jobs.get(tx, run.job)) and job.paused:
             runs.update(tx, run.id, scan_starts=0)

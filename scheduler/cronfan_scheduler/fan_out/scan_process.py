@@ -27,7 +27,8 @@ def main() -> None:
         parent.sendall(b"\n")
         for request in requests:
             try:
-                fan_out(term, app, *json.loads(request))
+                run_id, token = json.loads(request)
+                fan_out(term, app, run_id, token, enforce_timeout=True)
             except NotLeader:
                 pass
             except Exception as error:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import signal
 import socket
 import threading
 import time
@@ -15,6 +16,7 @@ from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import runs
 from cronfan.store.leader import Term
 from cronfan_scheduler.fan_out.scan import begin_scan, fail_scan
+from cronfan_scheduler.fan_out.turns import Turns
 
 log = logging.getLogger("cronfan.scheduler")
 
@@ -23,6 +25,8 @@ _PATIENCE_SECONDS = 0.3
 # How long a scan has to notice by itself that its run was paused or cancelled.
 _NOTICE_SECONDS = 2
 _SPARE_SECONDS = 30
+# A process that started, or began its scan, this recently is likely to be free soon.
+_SOON_SECONDS = 2
 
 
 @dataclass
@@ -60,11 +64,13 @@ class _Scanner:
 
 
 class Scanners:
-    """One process is kept warm, and more are started while runs wait. A job has one scan at a time."""
+    """One process is kept warm, and more start while runs wait, up to the limit. A job has one scan at a time."""
 
     def __init__(self, app: App, app_reference: str, term: Term) -> None:
         self._jobs = {name: job for name, job in app.jobs.items() if job._source is not None}
         self._app_reference, self._term = app_reference, term
+        self._most = app.settings.source_processes
+        self._turns = Turns(self._most, app.settings.lease_seconds / 3)
         self._scanners: list[_Scanner] = []
         self._error_log = ThrottledLog(log)
         self._closed = False
@@ -78,24 +84,60 @@ class Scanners:
             wanted = runs.fanning_out(tx)
         now = time.monotonic()
         self._end_unwanted({run_id for run_id, _, _ in wanted}, now)
+        waiting = self._waiting(wanted)
+        self._turns.track([*waiting, *self._scanning()], now)
+        began, unserved = False, []
+        for run_id in self._turns.in_order(list(waiting)):
+            scanner = next((scanner for scanner in self._scanners if scanner.ready), None)
+            if scanner is None or not self._turns.may_begin(run_id, self._scanning()):
+                unserved.append(run_id)
+            elif token := begin_scan(self._term, self._jobs[waiting[run_id]], run_id):
+                scanner.assign(_Scan(waiting[run_id], run_id, token, now))
+                self._turns.begin(run_id, time.monotonic())
+                began = True
+        self._find_process(unserved, now)
+        # Long scans would otherwise keep the leader's passes at their quick pace for as long as a run waits.
+        return began or (bool(unserved) and any(now - each.since < _SOON_SECONDS for each in self._scanners))
+
+    def _waiting(self, wanted: list[tuple[int, str, bool]]) -> dict[int, str]:
+        """For each job without a scan, its oldest run that is due: the job's name by the run's id."""
         taken = {scanner.scan.job for scanner in self._scanners if scanner.scan}
-        began = waiting = False
+        waiting = {}
         for run_id, name, due in wanted:
             if name not in self._jobs:
                 self._error_log.report(f"fan out {name}", CronfanError("this scheduler's code has no source for it"))
             elif due and name not in taken:
                 taken.add(name)
-                scanner = next((scanner for scanner in self._scanners if scanner.ready), None)
-                waiting |= scanner is None
-                if scanner and (token := begin_scan(self._term, self._jobs[name], run_id)):
-                    scanner.assign(_Scan(name, run_id, token, now))
-                    began = True
-        all_stuck = all(scanner.scan and now - scanner.since > _PATIENCE_SECONDS for scanner in self._scanners)
-        if self._jobs and all_stuck and (waiting or not self._scanners) and now >= self._spawn_from:
-            with self._starting:
-                if not self._closed:
-                    self._scanners.append(_Scanner(self._app_reference, self._term))
-        return began or waiting
+                waiting[run_id] = name
+        return waiting
+
+    def _scanning(self) -> dict[int, _Scanner]:
+        return {scanner.scan.run_id: scanner for scanner in self._scanners if scanner.scan}
+
+    def _find_process(self, unserved: list[int], now: float) -> None:
+        """Start a process for the runs that found none, or else end a scan whose turn is over."""
+        if not self._jobs or any(not scanner.ready and not scanner.scan for scanner in self._scanners):
+            return
+        scanning = self._scanning()
+        may_begin = any(self._turns.may_begin(run_id, scanning) for run_id in unserved)
+        if not self._scanners or (may_begin and len(self._scanners) < self._most):
+            if all(now - scanner.since > _PATIENCE_SECONDS for scanner in scanning.values()):
+                self._spawn(now)
+            return
+        for run_id in unserved:
+            if (ended := self._turns.make_way_for(run_id, scanning, now)) is not None:
+                scan = scanning[ended].scan
+                message = (
+                    "The source makes way for another, and will resume from its cursor (CRONFAN_SOURCE_PROCESSES is %d)"
+                )
+                log.info(message, self._most, extra={"job": scan and scan.job})
+                self._remove(scanning[ended])
+                return
+
+    def _spawn(self, now: float) -> None:
+        with self._starting:
+            if not self._closed and now >= self._spawn_from:
+                self._scanners.append(_Scanner(self._app_reference, self._term))
 
     def close(self) -> None:
         with self._starting:
@@ -109,9 +151,12 @@ class Scanners:
             if (code := scanner.process.poll()) is None or self._closed:
                 continue
             if scan := scanner.scan:
+                definition = self._jobs[scan.job].definition
                 error = f"The source's process {describe_exit(code)}"
+                if code == -signal.SIGALRM and definition.source_timeout:
+                    error = f"The source gave no item for {definition.source_timeout:g} s, its source_timeout"
                 log.error(error, extra={"job": scan.job})
-                fail_scan(self._term, self._jobs[scan.job].definition.retry, scan.run_id, scan.token, error)
+                fail_scan(self._term, definition.retry, scan.run_id, scan.token, error)
             else:
                 log.error("An idle source process %s", describe_exit(code))
                 self._spawn_from = time.monotonic() + 1

@@ -1,5 +1,6 @@
 """Publishing a batch of messages, and learning which of them the broker has safely stored."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +11,8 @@ import pika
 
 from cronfan.broker.link import Link
 from cronfan.errors import BrokerError
+
+log = logging.getLogger("cronfan.broker")
 
 _PERSISTENT_JSON = pika.BasicProperties(content_type="application/json", delivery_mode=2)
 _CONFIRM_SECONDS = 10
@@ -44,17 +47,26 @@ class Publisher:
                 self._channel.basic_publish("", queue, body, _PERSISTENT_JSON, mandatory=True)
 
         future = self._link.start(send, self._channel)
-        deadline = time.monotonic() + _CONFIRM_SECONDS
-        while not futures.wait([future], 0.1).done and not stop.is_set() and time.monotonic() < deadline:
-            if self._link.blocked:
-                # The broker reads on when its alarm ends. Sending again now would only pile up duplicates.
-                deadline = time.monotonic() + _CONFIRM_SECONDS
+        self._wait_for_confirms(future, stop)
         try:
             self._link.wait(future, 0)
         except BrokerError:
             self._link.close_channel(self._channel)
         # An unroutable message is returned and then confirmed all the same.
         return [index for index in list(confirmed) if messages[index][0] not in returned]
+
+    def _wait_for_confirms(self, future: futures.Future[Any], stop: threading.Event) -> None:
+        deadline, alarmed = time.monotonic() + _CONFIRM_SECONDS, False
+        while not futures.wait([future], 0.1).done and not stop.is_set() and time.monotonic() < deadline:
+            if self._link.blocked:
+                if not alarmed:
+                    log.error(
+                        "RabbitMQ has raised a memory or disk alarm, and takes no messages. Items wait until it ends"
+                    )
+                # The broker reads on when its alarm ends. Sending again now would only pile up duplicates.
+                deadline, alarmed = time.monotonic() + _CONFIRM_SECONDS, True
+        if alarmed and not self._link.blocked:
+            log.info("RabbitMQ's alarm has ended")
 
     def _on_return(self, _channel: object, method: Any, _properties: object, _body: bytes) -> None:
         self._returned.add(method.routing_key)

@@ -1,5 +1,6 @@
 """The lease that makes one scheduler the leader."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,28 +45,42 @@ def take(tx: Tx, holder: int, name: str, seconds: float) -> int | None:
     return lease.term + 1
 
 
-def renew(tx: Tx, holder: int, term: int, seconds: float) -> bool:
-    mine = leader.update().where(leader.c.term == term, leader.c.holder == holder)
-    return bool(tx.execute(mine.values(expires_at=tx.now + timedelta(seconds=seconds))).rowcount)
+def renew(tx: Tx, holder: int, term: int, seconds: float, *, seen: datetime | None) -> datetime | None:
+    """Returns the lease's new end. It is refused unless the stored end is still the one last `seen`."""
+    mine = leader.update().where(leader.c.term == term, leader.c.holder == holder, leader.c.expires_at == seen)
+    until = tx.now + timedelta(seconds=seconds)
+    return until if tx.execute(mine.values(expires_at=until)).rowcount else None
 
 
 def resign(tx: Tx, holder: int) -> None:
     tx.execute(leader.update().where(leader.c.holder == holder).values(holder=None, name=None, expires_at=None))
 
 
-@dataclass(frozen=True)
 class Term:
-    """One process's time as leader. Its writes commit only while no other term has begun."""
+    """One process's time as leader. Its writes commit only while no other term has begun.
 
-    database: Database
-    holder: int
-    number: int
+    A restore or a failover can bring back an earlier state of this same term, whose ids are then used again. The
+    lease ends sooner in that state than the leader knows it to, and that ends the term and all that it remembers.
+    """
+
+    def __init__(self, database: Database, holder: int, number: int, expires_at: datetime | None = None) -> None:
+        self.database, self.holder, self.number = database, holder, number
+        self.expires_at = expires_at
+        """The lease's end as it was last committed, known only to the process that renews it."""
+        self.ended = threading.Event()
 
     @contextmanager
     def write(self) -> Iterator[Tx]:
         with self.database.write() as tx:
             yield tx
-            # The shared lock makes a takeover wait for this commit. Taken last, it delays no renewal for long.
-            current = tx.execute(select(leader.c.term, leader.c.holder).with_for_update(read=True)).one()
-            if tuple(current) != (self.number, self.holder):
-                raise NotLeader("this scheduler is no longer the leader")
+            self._fence(tx)
+
+    def _fence(self, tx: Tx) -> None:
+        known = self.expires_at
+        # The shared lock makes a takeover wait for this commit. Taken last, it delays no renewal for long.
+        query = select(leader.c.term, leader.c.holder, leader.c.expires_at).with_for_update(read=True)
+        number, holder, expires_at = tx.execute(query).one()
+        if (number, holder) != (self.number, self.holder) or (known and expires_at < known):
+            self.ended.set()
+        if self.ended.is_set():
+            raise NotLeader("this scheduler is no longer the leader")

@@ -65,8 +65,8 @@ def due_query(tx: Tx, job: str, lane: Lane, limit: int) -> Select[Any]:
 
 
 def due(tx: Tx, job: str, lane: Lane, limit: int) -> Sequence[Any]:
-    """The oldest due rows, as (id, item id)."""
-    return list(tx.execute(due_query(tx, job, lane, limit)).all())
+    """The oldest due rows, as (id, item id, due time)."""
+    return list(tx.execute(due_query(tx, job, lane, limit).add_columns(outbox.c.due_at)).all())
 
 
 def addresses(tx: Tx, ids: Collection[int]) -> dict[int, Address]:
@@ -87,9 +87,16 @@ def delete(tx: Tx, ids: Collection[int]) -> None:
     tx.delete(outbox, ids)
 
 
+def delete_unchanged(tx: Tx, rows: Sequence[Any]) -> None:
+    """Delete rows that `due` gave in another transaction. After a failover, their ids may belong to new rows."""
+    c, seen = outbox.c, {row[0]: tuple(row) for row in rows}
+    stored = tx.execute(select(c.id, c.item_id, c.due_at).where(tx.dialect.is_in(c.id, seen.keys())))
+    delete(tx, [row[0] for row in stored if tuple(row) == seen[row[0]]])
+
+
 def discard_lane(tx: Tx, job: str, lane: Lane) -> None:
     while rows := due(tx, job, lane, 1000):
-        delete(tx, [row_id for row_id, _ in rows])
+        delete(tx, [row.id for row in rows])
 
 
 def jobs_with_queued_items(tx: Tx) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from sqlalchemy import (
@@ -56,6 +56,7 @@ class Sql:
         self.dialect, self.schema = dialect, schema
         self.notify = notify and dialect.notifies
         self._clock = clock
+        self._now: datetime | None = None
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
         raise NotImplementedError
@@ -65,9 +66,14 @@ class Sql:
         """The time, if a test has replaced the database's clock."""
         return self._clock() if self._clock else None
 
-    @cached_property
+    @property
     def now(self) -> datetime:
         """The database's time when this transaction first asked for it."""
+        # Python 3.11's cached_property has one lock for all instances: one silent connection would stop all threads.
+        self._now = self._now or self._read_clock()
+        return self._now
+
+    def _read_clock(self) -> datetime:
         if self._clock or not self.dialect.now_function:
             return as_utc(self.set_time or datetime.now(UTC))
         return as_utc(self.rows(f"SELECT {self.dialect.now_function}")[0][0])

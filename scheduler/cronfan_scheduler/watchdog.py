@@ -1,0 +1,108 @@
+"""Noticing that one of the scheduler's loops is stuck.
+
+A loop makes progress whenever its thread ends a transaction, and for as long as it is inside `waiting()`.
+"""
+
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+
+from sqlalchemy import Connection
+
+from cronfan.store.db.database import Database
+from cronfan.store.db.transaction import Tx
+
+
+class Loop(threading.Thread):
+    def __init__(self, doing: str, run: Callable[[], object]) -> None:
+        super().__init__(target=run, name=f"cronfan: {doing}", daemon=True)
+        self.doing = doing
+        self.stalled_seconds = 0.0
+        self.waits = 0
+        """How many `waiting()` blocks the thread is in."""
+        self.writing_on: Connection | None = None
+
+    def stack(self) -> str:
+        frame = sys._current_frames().get(self.ident or 0)
+        return "".join(traceback.format_stack(frame)) if frame else ""
+
+    def abandon(self) -> None:
+        """A thread cannot be killed, but its transaction can. On SQLite, nothing else would free the write lock."""
+        if connection := self.writing_on:
+            # Closing waits for a statement that is under way, and the caller must not.
+            threading.Thread(target=connection.invalidate, name="cronfan-abandon", daemon=True).start()
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        self._loops: list[Loop] = []
+        self._lock = threading.Lock()
+
+    def start(self, doing: str, run: Callable[[], object]) -> Loop:
+        """Run a loop in a thread of its own, and watch it until it returns."""
+        loop = Loop(doing, run)
+        with self._lock:
+            loop.start()
+            self._loops.append(loop)
+        return loop
+
+    def stalled(self, seconds: float) -> list[Loop]:
+        """The loops that have made no progress for that long."""
+        return [loop for loop in self._loops if loop.stalled_seconds >= seconds]
+
+    def count(self, seconds: float) -> None:
+        """Let time pass. No clock is read, so the time for which the whole process was frozen does not count."""
+        with self._lock:
+            self._loops = [loop for loop in self._loops if loop.is_alive()]
+        for loop in self._loops:
+            loop.stalled_seconds = 0 if loop.waits else loop.stalled_seconds + seconds
+
+
+@contextmanager
+def waiting() -> Iterator[None]:
+    """For a wait that a restart would not shorten: a pause, the broker's answer, or SQLite's write lock."""
+    loop = _current_loop()
+    loop.waits += 1
+    try:
+        yield
+    finally:
+        loop.waits -= 1
+        loop.stalled_seconds = 0
+
+
+class WatchedDatabase(Database):
+    @contextmanager
+    def read(self) -> Iterator[Tx]:
+        try:
+            with super().read() as tx:
+                yield tx
+        finally:
+            _current_loop().stalled_seconds = 0
+
+    @contextmanager
+    def survey(self) -> Iterator[Tx]:
+        # Counting a large table can take longer than a lease.
+        with waiting(), super().survey() as tx:
+            yield tx
+
+    @contextmanager
+    def write(self) -> Iterator[Tx]:
+        loop = _current_loop()
+        try:
+            with ExitStack() as transaction:
+                with nullcontext() if self.dialect.concurrent_writers else waiting():
+                    tx = transaction.enter_context(super().write())
+                loop.writing_on = tx.connection
+                yield tx
+        finally:
+            loop.writing_on, loop.stalled_seconds = None, 0
+
+
+_UNWATCHED = Loop("stand in for every other thread", lambda: None)
+
+
+def _current_loop() -> Loop:
+    thread = threading.current_thread()
+    return thread if isinstance(thread, Loop) else _UNWATCHED
