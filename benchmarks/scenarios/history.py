@@ -68,7 +68,7 @@ def _time_each(app, token):
     if len(claimed) != _BATCH:
         raise Failed(f"A claim got {len(claimed)} items, not {_BATCH}.")
     with app.database.write_once() as tx:
-        outcomes.complete(tx, [(item.id, token) for item in claimed])
+        outcomes.complete(tx, _JOB, [outcomes.Completion(item.id, token) for item in claimed])
     return {"status": after_status - began, "runs": after_runs - after_status, "claim": after_claim - after_runs}
 
 

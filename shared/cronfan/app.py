@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -14,26 +14,32 @@ from typing import Any, Protocol, TypeVar, Unpack, overload
 from sqlalchemy.orm import Session
 
 from cronfan.context import Context
-from cronfan.errors import ConfigError, did_you_mean
+from cronfan.errors import ConfigError
 from cronfan.hooks import DEAD_HOOK, DeadItem, Event, hook_handler, is_hook
 from cronfan.job import Job
+from cronfan.model import followers
 from cronfan.model.definition import Definition
 from cronfan.model.handler import Handler
-from cronfan.model.options import JobOptions, define
+from cronfan.model.options import HookOptions, JobOptions, define, define_hook
 from cronfan.runtime.command import Command
 from cronfan.settings import load_settings
 from cronfan.store.db.database import Database
 
 Payload = TypeVar("Payload")
+Result = TypeVar("Result")
 DeadHook = TypeVar("DeadHook", bound=Callable[[Context, DeadItem], Any])
 Wrapper = TypeVar("Wrapper", bound=Callable[[Context], Any])
 
 
 class JobDecorator(Protocol):
     @overload
-    def __call__(self, handler: Callable[[Context, Payload], Any], /) -> Job[Payload]: ...
+    def __call__(self, handler: Callable[[Context, Payload], Awaitable[Result]], /) -> Job[Payload, Result]: ...
     @overload
-    def __call__(self, handler: Callable[[Context], Any], /) -> Job[None]: ...
+    def __call__(self, handler: Callable[[Context, Payload], Result], /) -> Job[Payload, Result]: ...
+    @overload
+    def __call__(self, handler: Callable[[Context], Awaitable[Result]], /) -> Job[None, Result]: ...
+    @overload
+    def __call__(self, handler: Callable[[Context], Result], /) -> Job[None, Result]: ...
 
 
 class App:
@@ -47,6 +53,8 @@ class App:
         self._wrappers: list[Callable[[Context], AbstractContextManager[Any]]] = []
         self._to_import = [include] if isinstance(include, str) else list(include)
         self._jobs: dict[str, Job[Any]] = {}
+        self._drain: Callable[[], None] | None = None
+        """Set by the test kit, where `job.wait` has to do the work that it waits for."""
 
     @cached_property
     def database(self) -> Database:
@@ -64,13 +72,13 @@ class App:
     def definitions(self) -> dict[str, Definition]:
         """The definitions to store, once every job is known."""
         jobs = self.jobs
-        for name in jobs:
-            self._check_ancestors(name)
         dead_hook = DEAD_HOOK if DEAD_HOOK in jobs else None
-        return {
+        definitions = {
             name: job.definition if is_hook(name) else replace(job.definition, dead_hook=dead_hook)
             for name, job in jobs.items()
         }
+        followers.check_all(definitions)
+        return definitions
 
     def job(self, name: str, **options: Unpack[JobOptions]) -> JobDecorator:
         """Make the decorated function the handler of a job."""
@@ -93,37 +101,42 @@ class App:
     ) -> Job[Any]:
         """Make a job whose handler is a program: a shell string, or a list of arguments."""
         definition = define(name, options)
+        if definition.result:
+            raise ConfigError(f"job {name!r}: a command has no result; a job that follows it gets its payload")
         return self._add(name, Handler(name, Command(name, command, env=env, cwd=cwd, stdin=stdin)), definition)
 
-    def on_dead(self, hook: DeadHook) -> DeadHook:
+    @overload
+    def on_dead(self, hook: DeadHook) -> DeadHook: ...
+    @overload
+    def on_dead(self, **options: Unpack[HookOptions]) -> Callable[[DeadHook], DeadHook]: ...
+
+    def on_dead(self, hook: Any = None, **options: Unpack[HookOptions]) -> Any:
         """Register a function to run, on a worker, each time an item dies."""
-        self._add_hook(DEAD_HOOK, Handler(DEAD_HOOK, hook_handler(hook), Event[DeadItem]))
-        return hook
+        definition = define_hook(DEAD_HOOK, options)
+
+        def register(hook: DeadHook) -> DeadHook:
+            self._add(DEAD_HOOK, Handler(DEAD_HOOK, hook_handler(hook), Event[DeadItem]), definition)
+            return hook
+
+        return register if hook is None else register(hook)
 
     def around_item(self, wrapper: Wrapper) -> Wrapper:
         """Register a context manager, or a generator that yields once, to wrap each handler call."""
         self._wrappers.append(contextmanager(wrapper) if isgeneratorfunction(wrapper) else wrapper)
         return wrapper
 
-    def _add_hook(self, name: str, handler: Handler) -> None:
-        self._add(name, handler, Definition())
-
     def _add(self, name: str, handler: Handler, definition: Definition) -> Job[Any]:
         if name in self._jobs:
             raise ConfigError(f"{'hook' if is_hook(name) else 'job'} {name!r} is defined twice")
+        if definition.result:
+            handler.check_result_type()
+        if definition.after_all:
+            followers.check_follower(name, lambda other: definition if other == name else self._definition_of(other))
         job = self._jobs[name] = Job(self, name, handler, definition)
         return job
 
-    def _check_ancestors(self, name: str) -> None:
-        chain = [name]
-        while (parent := self._jobs[chain[-1]].definition.after) is not None:
-            if parent not in self._jobs:
-                raise ConfigError(
-                    f"job {chain[-1]!r}: after names no job: {parent!r}{did_you_mean(parent, self._jobs)}"
-                )
-            if parent in chain:
-                raise ConfigError(f"job {name!r}: after goes round in a circle: {' → '.join([*chain, parent])}")
-            chain.append(parent)
+    def _definition_of(self, name: str) -> Definition | None:
+        return self._jobs[name].definition if name in self._jobs else None
 
 
 def load_app(reference: str) -> App:

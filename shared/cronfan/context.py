@@ -4,14 +4,17 @@ import asyncio
 import hashlib
 import json
 import logging
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sqlalchemy.orm import Session
 
+from cronfan.errors import UsageError
+from cronfan.model.results import KeepsResults
 from cronfan.model.schedules import Period
 
 T = TypeVar("T")
@@ -29,6 +32,10 @@ class Context(ABC):
     key: str
     attempt: int
     """Counts from 1, and starts again when a dead item is retried."""
+    generation: int = 0
+    """How often the item has been redone."""
+    cancelled: bool = False
+    """Set when an operator stops this item. Whatever the handler does then, the item ends cancelled."""
     period: Period | None
     first_attempt_at: datetime
     namespace: str
@@ -37,12 +44,29 @@ class Context(ABC):
     exit_code: int | None = None
     output: str | None = None
     """Set by a command job, and stored with the attempt, as is `exit_code`."""
+    _progress: tuple[float, float | None] | None = None
+    _handling: str = ""
+    """The job whose item this is. In a hook, `job` is the one that the hook reports on."""
 
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this item: hand it to the systems that the handler calls."""
         parts = [self.namespace, self.job, self.period.key if self.period else None, self.key]
-        return hashlib.sha256(json.dumps(parts, separators=(",", ":"), ensure_ascii=False).encode()).hexdigest()
+        text = json.dumps(
+            [*parts, self.generation] if self.generation else parts, separators=(",", ":"), ensure_ascii=False
+        )
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def results(self, job: KeepsResults[T | None]) -> Iterator[tuple[str, T]]:
+        """The keys and results of that job's done items in this period. While its run is open, this item is snoozed."""
+        return cast("Iterator[tuple[str, T]]", job._results(self.period, self._handling))
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """Show how far the handler has come. The call is cheap: the worker stores the latest figures by itself."""
+        for number in (done, 0 if total is None else total):
+            if not isinstance(number, int | float) or not 0 <= number < math.inf:
+                raise UsageError(f"ctx.progress takes numbers from 0 up, not {number!r:.60}")
+        self._progress = done, total
 
     @property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":

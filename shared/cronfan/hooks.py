@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from cronfan.context import Context
-from cronfan.model.item_states import Counts, RunState
+from cronfan.model.run_states import Counts, RunState
 from cronfan.model.schedules import Period, load_zone
 
 DEAD_HOOK = "app:on_dead"

@@ -1,14 +1,17 @@
 """What a job's source receives and yields."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 from sqlalchemy.orm import Session
 
 from cronfan.errors import InvalidItem
+from cronfan.model.results import KeepsResults
 from cronfan.model.schedules import Period
 
+Result = TypeVar("Result")
 Key = str | int | UUID
 MAX_KEY_BYTES = 255
 
@@ -28,6 +31,11 @@ class Scan:
     session: Session
     """A session on cronfan's database, for reading: it is never committed."""
     after: Any = None
+    _job: str = field(default="", repr=False)
+
+    def results(self, job: KeepsResults[Result | None]) -> Iterator[tuple[str, Result]]:
+        """The keys and results of that job's done items in this period. While its run is open, the scan is snoozed."""
+        return cast("Iterator[tuple[str, Result]]", job._results(self.period, self._job))
 
 
 def key_text(key: object, what: str = "key") -> str:

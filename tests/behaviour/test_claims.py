@@ -81,7 +81,7 @@ def test_a_lost_worker_costs_no_attempt_and_cannot_finish_or_claim(app, job, sta
     let_pass(harness, Rescuer(harness.term), 20)
     assert standing(harness, job)[1] == ("queued", 1), "lost while alone, it uses an attempt"
     with harness.database.write() as tx:
-        assert outcomes.complete(tx, [(fresh.item.id, fresh.origin.token)]) == 0
+        assert not fresh.complete(tx)
 
 
 def test_an_item_that_completes_during_its_rescue_stays_done(app, job, stage):
@@ -93,7 +93,7 @@ def test_an_item_that_completes_during_its_rescue_stays_done(app, job, stage):
     with harness.database.write() as tx:
 
         def finish_first(item_id, token):
-            outcomes.complete(tx, [(item_id, token)])
+            outcomes.complete(tx, job.name, [outcomes.Completion(item_id, token)])
             return Outcome(item_id, token, Ending.LOST)
 
         assert workers.retire(tx, workers.lock(tx, worker._worker_id), finish_first) == 0

@@ -96,7 +96,8 @@ def test_a_source_resumes_from_its_cursor_and_retry_resumes_a_failed_one(app, st
 
     (run,) = harness.runs(job)
     assert (run.state, run.error, run.counts.done) == ("succeeded", None, 8)
-    assert afters == [None, 5, UUID(int=9), token]
+    # Only failures with no new item between them add up to the three attempts.
+    assert afters == [None, 5, UUID(int=9), token, token, token]
 
 
 def test_a_run_ends_only_after_its_last_page_and_an_empty_one_succeeds(app, stage):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from cronfan.model import planning
 from cronfan.model.definition import Definition
+from cronfan.model.gaps import Gap
 from cronfan.model.schedules import Timetable
 from cronfan.model.schedules.timetable import due_at
 from tests.properties.seeded import seeded
@@ -46,7 +47,7 @@ class Books:
     def plan(self, policy, open_runs):
         definition = Definition(self.timetable, **policy)
         plan = planning.plan(definition, self.cursor, self.now, open_runs=open_runs, busy=open_runs > 0)
-        gaps = [planning.Gap(period, period, 1) for _, period in plan.runs] + [gap for gap, _ in plan.skips]
+        gaps = [Gap(period, period, 1) for _, period in plan.runs] + [gap for gap, _ in plan.skips]
         assert len(plan.runs) <= planning.BATCH
         assert all(due_at(gap.last) <= self.now for gap in gaps)
         for gap, reason in plan.skips:

@@ -171,7 +171,7 @@ class Store(RuleBasedStateMachine):
     def finish(self, pick):
         held, item = self.pick_held(pick)
         with self.database.write_once() as tx:
-            assert outcomes.complete(tx, [held]) == (item is not None)
+            assert outcomes.complete(tx, JOB, [outcomes.Completion(*held)]) == ([] if item is None else [held[0]])
         if item:
             item.end(Ending.DONE, self.now)
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from cronfan.admin.reports import RunReport
-from cronfan.model.item_states import Counts, RunState
+from cronfan.model.run_states import Counts, RunState
 from cronfan_tools.web.throughput import Throughput, ThroughputMeter
 
 

@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from cronfan.admin.reports import RunReport
-from cronfan.model.item_states import RunState
+from cronfan.model.run_states import RunState
 from cronfan_tools import terminal
 
 FINISHED = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)

@@ -9,7 +9,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from cronfan.model.item_states import Counts
+from cronfan.model.run_states import Counts
 from cronfan.model.text import printable
 
 _STATE_STYLES = {

@@ -19,6 +19,7 @@ from cronfan.model.item_states import Ending, ItemState, Lane
 from cronfan.runtime.processes import new_id
 from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import backlog, jobs, leader, outbox, runs, schema
+from cronfan.store.audit import AuditEntry
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
 from cronfan.store.db.engines import Begin
@@ -27,7 +28,7 @@ from cronfan.store.items import StoredItem
 from cronfan.store.leader import Term
 from cronfan_scheduler.fan_out import scan
 from cronfan_scheduler.maintenance import pruner
-from cronfan_scheduler.runs import finisher, planner, starter
+from cronfan_scheduler.runs import PASSES
 from cronfan_worker.process.executor import Executor
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.process.worker_store import WorkerStore
@@ -47,7 +48,7 @@ class _Raising(ThrottledLog):
 class Harness:
     """Runs the app's jobs on a temporary SQLite file, or on `database_url`, starting at `now`.
 
-    Until it is closed, the app's `enqueue` and `run` use that database too. With `twice`, every handler that succeeds
+    Until it is closed, the methods of the app's jobs use that database too. With `twice`, every handler that succeeds
     is first called once more and rolled back, as after a crash, which exposes effects that are not idempotent.
     """
 
@@ -66,6 +67,8 @@ class Harness:
             stack.callback(self.database.close)
             stack.callback(setattr, app, "database", app.database)
             app.database = self.database
+            stack.callback(setattr, app, "_drain", app._drain)
+            app._drain = self.drain
             schema.migrate(self.database)
             self.term = self._lead()
             slots = SharedSlots(1)
@@ -145,6 +148,10 @@ class Harness:
         wanted = ItemState(state) if state else None
         return reports.items(self.app, Selection(_name(job), period, key), state=wanted, limit=2**31 - 1)
 
+    def audit(self, job: Job[Any] | str | None = None) -> list[AuditEntry]:
+        """Newest first, as `cronfan audit` lists them."""
+        return reports.audit(self.app, None if job is None else _name(job), limit=2**31 - 1)
+
     def _lead(self) -> Term:
         holder = new_id()
         with self.database.write() as tx:
@@ -157,7 +164,7 @@ class Harness:
 
     def _work(self) -> None:
         self._throttled_until = {name: until for name, until in self._throttled_until.items() if until > self.now}
-        passes = (finisher.finish_runs, planner.plan_runs, starter.start_runs, pruner.prune)
+        passes = [*(each for _, each in PASSES), pruner.prune]
         while sum(each(self.term, self._error_log) for each in passes) + self._fan_out() + self._run_items():
             pass
 
@@ -192,7 +199,7 @@ class Harness:
             # Under a token that the item does not have, the session's writes are refused like those of a lost worker.
             rehearsal = Task(task.item, replace(task.origin, token=0))
             self._executor.execute(rehearsal, 0)
-            if rehearsal.outcome and rehearsal.outcome.ending is not Ending.DONE:
+            if rehearsal.outcome and rehearsal.outcome.ending not in (Ending.DONE, Ending.RETURNED):
                 task.outcome = replace(rehearsal.outcome, token=task.origin.token)
                 return
         self._executor.execute(task, 0)

@@ -12,7 +12,7 @@ from cronfan_scheduler.delivery import reconciler
 from cronfan_scheduler.fan_out.scanners import Scanners
 from cronfan_scheduler.maintenance import pruner
 from cronfan_scheduler.maintenance.rescuer import Rescuer
-from cronfan_scheduler.runs import finisher, planner, starter
+from cronfan_scheduler.runs import PASSES
 from cronfan_scheduler.watchdog import Watchdog, waiting
 
 log = logging.getLogger("cronfan.scheduler")
@@ -22,8 +22,6 @@ _BUSY_PAUSE_SECONDS = 0.03
 _BUSY_FOR_SECONDS = 0.5
 _SWEEP_SECONDS = 5
 _PRUNE_SECONDS = 10
-
-PASSES = (("finish runs", finisher.finish_runs), ("plan runs", planner.plan_runs), ("start runs", starter.start_runs))
 
 
 class Leadership:

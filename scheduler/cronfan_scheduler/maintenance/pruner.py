@@ -21,7 +21,8 @@ def prune(term: Term, error_log: ThrottledLog) -> int:
             before = now - timedelta(seconds=read_definition(candidate.definition_json).keep)
             if candidate.oldest <= before:
                 with term.write() as tx:
-                    done = pruning.prune_runs(tx, candidate.job, before, BATCH)
+                    done = pruning.begin_runs(tx, candidate.job, before, max(1, BATCH // 10))
+                    done += pruning.prune_runs(tx, candidate.job, BATCH)
                     done += pruning.prune_enqueued(tx, candidate.job, before, BATCH)
                 steps += done
     return steps

@@ -1,18 +1,16 @@
 """Finishing runs from their stored items, together with all that follows from it."""
 
 import logging
-from datetime import timedelta
+from contextlib import suppress
 from uuid import uuid4
 
 from cronfan.hooks import FinishedRun, encode_event
-from cronfan.model.item_states import RunState, run_outcome
-from cronfan.model.planning import Gap
-from cronfan.model.schedules.timetable import due_at
+from cronfan.model.run_states import RunState, Stage
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import inserts, jobs, runs, skips
+from cronfan.store import inserts, items, jobs, pipelines, run_transitions, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
-from cronfan.store.runs import Phase, Run
+from cronfan.store.runs import Run
 from cronfan_scheduler.job_errors import log_and_continue
 
 log = logging.getLogger("cronfan.scheduler")
@@ -24,7 +22,7 @@ def finish_runs(term: Term, error_log: ThrottledLog) -> int:
         drained = runs.drained(tx)
     count = 0
     for run_id, job in drained:
-        with log_and_continue(error_log, f"finish a run of {job}"):
+        with log_and_continue(error_log, f"finish a run of {job}"), suppress(jobs.Busy):
             with term.write() as tx:
                 finished = _finish(tx, run_id)
             if finished is not None:
@@ -37,34 +35,29 @@ def finish_runs(term: Term, error_log: ThrottledLog) -> int:
 
 
 def _finish(tx: Tx, run_id: int) -> FinishedRun | None:
-    run = runs.get(tx, run_id, lock=True)
-    if run.phase is not Phase.OPEN or run.state in (RunState.PENDING, RunState.FANNING_OUT):
+    before = runs.get(tx, run_id, lock=True)
+    if before.life.stage is not Stage.DRAINING or runs.expects_changes(tx, run_id):
         return None
-    counts = runs.count_items(tx, run.job, run.id)
-    state = run_outcome(counts, fanned_out=run.fanned_out, cancelling=run.cancelling)
-    if state is None:
+    counts = runs.count_items(tx, before.job, run_id)
+    parent = runs.get(tx, before.parent_run_id) if before.parent_run_id else None
+    run = run_transitions.finish(tx, before, counts, parent)
+    if run.life.is_open:
         return None
-    # A run that is being cancelled may still have dead items that the command has yet to reach.
-    state = RunState.CANCELLED if run.state is RunState.CANCELLED else state
-    runs.settle(tx, run.id, state, counts)
-    finished = FinishedRun(run.job, run.period.key, state, counts, run.error, run.started_at, tx.now)
-    if state is run.state or state is RunState.CANCELLED:
-        return finished
-    # Both commit with the run's new state or not at all, so they happen once whenever the leader dies.
-    if hook := jobs.definition_or_default(tx, run.job).finish_hook:
-        inserts.add(tx, inserts.Batch(hook, [(uuid4().hex, encode_event(finished, run.period))], trace=run.trace))
-    if state is RunState.SUCCEEDED:
-        for follower in jobs.followers(tx, run.job):
-            _follow(tx, follower, run)
+    finished = FinishedRun(run.job, run.period.key, run.state, counts, run.error, run.started_at, tx.now)
+    definition = jobs.definition_or_default(tx, run.job)
+    if run.stale_since and not definition.has_source and _ran_after_its_parents(tx, run):
+        run = run_transitions.mark_fresh(tx, run)
+    # The hook's item and the followers' runs commit with the new state, so they happen once whenever the leader dies.
+    if definition.finish_hook and run.state not in (before.state, RunState.CANCELLED):
+        event = uuid4().hex, encode_event(finished, run.period)
+        inserts.add(tx, inserts.Batch(definition.finish_hook, [event], trace=run.trace))
+    pipelines.follow(tx, run)
     return finished
 
 
-def _follow(tx: Tx, follower: str, parent: Run) -> None:
-    definition = jobs.locked(tx, follower).definition
-    if runs.find(tx, follower, parent.period.key) is not None:
-        return
-    on_time = not parent.reopened and parent.created_at - due_at(parent.period) <= timedelta(seconds=definition.grace)
-    if definition.overlap == "skip" and on_time and runs.open_counts(tx, follower)[1]:
-        skips.record(tx, follower, Gap(parent.period, parent.period, 1), "overlap", follows=None)
-    else:
-        runs.create(tx, follower, parent.period, parent.kind, parent.trace)
+def _ran_after_its_parents(tx: Tx, run: Run) -> bool:
+    """Whether its items began after the change that made it stale was over, as a reader that was snoozed does."""
+    began = items.earliest_start(tx, run.job, run.id)
+    if began is None or run.stale_since is None or began <= run.stale_since:
+        return False
+    return all(not each.life.is_open and (each.finished_at or began) <= began for each in pipelines.parents(tx, run))

@@ -1,11 +1,11 @@
 """Turning due periods into runs and recorded skips."""
 
 import logging
+from contextlib import suppress
 
 from cronfan.model import planning
-from cronfan.model.schedules.timetable import due_at
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import jobs, runs, skips
+from cronfan.store import jobs, pipelines, run_transitions, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan_scheduler.job_errors import log_and_continue
@@ -19,7 +19,7 @@ def plan_runs(term: Term, error_log: ThrottledLog) -> int:
         due = jobs.due(tx)
     moved = 0
     for name in due:
-        with log_and_continue(error_log, f"plan the job {name}"):
+        with log_and_continue(error_log, f"plan the job {name}"), suppress(jobs.Busy):
             with term.write() as tx:
                 plan = _plan_job(tx, name)
             if plan is not None:
@@ -30,25 +30,18 @@ def plan_runs(term: Term, error_log: ThrottledLog) -> int:
 
 
 def _plan_job(tx: Tx, name: str) -> planning.Plan | None:
-    job = jobs.locked(tx, name)
+    job = jobs.locked(tx, name, wait=False)
     definition, cursor = job.definition, job.cursor
-    if job.paused or job.orphaned or cursor is None:
+    if not job.may_run or job.orphaned or cursor is None:
         return None
     open_runs, busy = runs.open_counts(tx, name)
     plan = planning.plan(definition, cursor, tx.now, open_runs=open_runs, busy=busy)
     if plan.cursor == cursor:
         return None
-    previous = cursor.key
     for gap, reason in plan.skips:
-        # Late periods queue where on-time ones are skipped, so runs can lie between this gap and the one before.
-        if any(cursor.at < due_at(period) < due_at(gap.first) for _, period in plan.runs):
-            previous = None
-        # A period that was run by hand is accounted for already.
-        if gap.count > 1 or runs.find(tx, name, gap.first.key) is None:
-            skips.record(tx, name, gap, reason, follows=previous)
-        previous, cursor = gap.last.key, cursor.moved_to(gap.last)
+        pipelines.skip(tx, name, gap, reason)
     for timetable, period in plan.runs:
         if runs.find_scheduled(tx, name, timetable, period) is None:
-            runs.create_scheduled(tx, name, timetable, period)
+            run_transitions.create_scheduled(tx, name, timetable, period)
     jobs.move_cursor(tx, name, plan.cursor, definition.timetable)
     return plan

@@ -1,12 +1,13 @@
 """Starting pending runs, as `overlap` allows."""
 
 import logging
+from contextlib import suppress
 
 from cronfan.model import planning
-from cronfan.model.definition import read_definition
-from cronfan.model.item_states import RunState
+from cronfan.model.definition import Definition, read_definition
+from cronfan.model.run_states import Stage
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import inserts, jobs, runs
+from cronfan.store import inserts, jobs, pipelines, run_transitions, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan.store.runs import Run
@@ -21,7 +22,7 @@ def start_runs(term: Term, error_log: ThrottledLog) -> int:
         waiting = runs.startable(tx)
     count = 0
     for name, definition_json, blocked in waiting:
-        with log_and_continue(error_log, f"start a run of {name}"):
+        with log_and_continue(error_log, f"start a run of {name}"), suppress(jobs.Busy):
             if blocked and read_definition(definition_json).overlap != "allow":
                 continue
             with term.write() as tx:
@@ -33,19 +34,28 @@ def start_runs(term: Term, error_log: ThrottledLog) -> int:
 
 
 def _start_job(tx: Tx, name: str) -> list[Run]:
-    job = jobs.locked(tx, name)
-    if job.paused:
+    job = jobs.locked(tx, name, wait=False)
+    if not job.may_run:
         return []
     if job.definition.overlap == "allow":
         candidates = runs.pending(tx, name, planning.BATCH)
     else:
         candidates = list(filter(None, [runs.blocker(tx, name)]))
-    # `cancel` does not take the job's lock, so the state is read again under the run's.
-    started = [run for run in candidates if runs.get(tx, run.id, lock=True).state is RunState.PENDING]
-    for run in started:
-        if job.definition.has_source:
-            runs.update(tx, run.id, state=RunState.FANNING_OUT, started_at=tx.now)
-        else:
-            inserts.add(tx, inserts.Batch(name, [(run.period.key, "null")], run.id))
-            runs.update(tx, run.id, state=RunState.RUNNING, started_at=tx.now, fanned_out=True)
-    return started
+    locked = runs.by_id(tx, [run.id for run in candidates], lock=True)
+    pending = [locked[run.id] for run in candidates if locked[run.id].life.stage is Stage.PENDING]
+    return [run for run in pending if _start(tx, run, job.definition)]
+
+
+def _start(tx: Tx, run: Run, definition: Definition) -> bool:
+    unfinished = [parent for parent in pipelines.parents(tx, run) if parent.life.is_open] if definition.parents else []
+    if any(parent.life.reopened for parent in unfinished):
+        # The parent is being repaired, and this run would read half of that.
+        return False
+    run = run_transitions.start(tx, run, scan=definition.has_source)
+    if unfinished:
+        # It was made by hand before its parent had ended.
+        run = run_transitions.mark_stale(tx, run)
+    if not definition.has_source:
+        inserts.add(tx, inserts.Batch(run.job, [(run.period.key, "null")], run.id))
+    pipelines.start_fed_runs(tx, run)
+    return True

@@ -37,12 +37,22 @@ def _has_items(tx: Tx, name: str) -> bool:
     return name.isascii() and name.isprintable() and bool(backlog.of_unknown_job(tx, name, Cap(1)).queued)
 
 
-def run_of(tx: Tx, job: str, definition: Definition, period: str) -> Run:
+def find_run(tx: Tx, job: str, definition: Definition, period: str) -> Run | None:
     """The run with this key. A scheduled time may also be given in the job's zone."""
-    if run := runs.find(tx, job, key_text(period, "period")):
+    if (run := runs.find(tx, job, key_text(period, "period"))) or definition.timetable is None:
         return run
-    if definition.timetable is not None:
-        run = runs.find_scheduled(tx, job, definition.timetable, definition.timetable.find(period))
-    if run is None:
+    return runs.find_scheduled(tx, job, definition.timetable, definition.timetable.find(period))
+
+
+def run_of(tx: Tx, job: str, definition: Definition, period: str) -> Run:
+    if (run := find_run(tx, job, definition, period)) is None:
         raise UsageError(f"The job {job!r} has no run for {period!r}; `cronfan runs {job}` lists them")
     return run
+
+
+def lock_job(catalog: Catalog, tx: Tx, job: str) -> Definition:
+    """Take the job's lock, after giving it a row if no service has yet."""
+    definition = definition_of(catalog, tx, job)
+    jobs.introduce(tx, {job: definition})
+    jobs.locked(tx, job)
+    return definition

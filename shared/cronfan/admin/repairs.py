@@ -1,129 +1,173 @@
-"""Retrying and cancelling items. The command line and the dashboard both call these."""
+"""Retrying and cancelling, and what all repairs share: each is stored first, so the leader can finish it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
-from cronfan.admin.catalog import Catalog
+from cronfan.admin import repair_steps
+from cronfan.admin.actors import Actor, actor
+from cronfan.admin.catalog import Catalog, lock_job
 from cronfan.admin.reports import Selection, item_filter
 from cronfan.errors import UsageError
-from cronfan.model.item_states import ItemState, RunState
-from cronfan.store import items, runs
+from cronfan.model.item_states import ItemState
+from cronfan.store import audit, items, jobs, links, pipelines, repairs, runs
 from cronfan.store.db.transaction import Tx
-from cronfan.store.items import Filter, Position
-from cronfan.store.runs import Phase, Run
+from cronfan.store.items import Filter
+from cronfan.store.repairs import Action, Request
+from cronfan.store.runs import Run
 
-_BATCH = 1000
+_UNFINISHED = (ItemState.QUEUED, ItemState.RUNNING, ItemState.DEAD)
 
 
 @dataclass(frozen=True)
 class Repair:
+    """What a retry or a cancel did."""
+
     items: int
     periods: list[str]
     """The runs whose fan-out was resumed, or that were cancelled as a whole."""
+    running: int = 0
+    """The running items that a cancel keeps from retrying, or that a retry allows to again."""
 
 
 def retry(
-    catalog: Catalog, selection: Selection, *, state: ItemState = ItemState.DEAD, dry_run: bool = False
+    catalog: Catalog,
+    selection: Selection,
+    *,
+    state: ItemState = ItemState.DEAD,
+    dry_run: bool = False,
+    by: Actor | None = None,
 ) -> Repair:
     """Give dead or cancelled items a fresh set of attempts, and resume fan-outs that stopped in the same way."""
     if state not in (ItemState.DEAD, ItemState.CANCELLED):
         raise UsageError(f"Only dead and cancelled items can be retried, not {state} ones")
-    state = ItemState(state)
-    with catalog.database.read() as tx:
-        match = item_filter(catalog, tx, selection)
-        stopped = [run for run in _whole_runs(tx, match) if _resumable(run, state, match)]
+    states = (ItemState.DEAD,) if state == ItemState.DEAD else (ItemState.CANCELLED, ItemState.RUNNING)
+    with catalog.database.survey() as tx:
+        request = Request(Action.RETRY, match := item_filter(catalog, tx, selection), states)
+        named = repair_steps.runs_of(tx, match)
+        if match.run_id and named[0].life.pruned:
+            raise pruned_error(named[0], named[0])
+        periods = [run.period.key for run in named if repair_steps.resumes(request, run)]
         if dry_run:
-            return Repair(items.count(tx, match, state), [run.period.key for run in stopped])
-
-    def revive(batch: list[Position], tx: Tx) -> int:
-        kept = {run.id: run for run in _lock_runs(tx, batch) if run.phase in (Phase.OPEN, Phase.CLOSED)}
-        for run in kept.values():
-            runs.reopen(tx, run)
-            if run.state not in (RunState.PENDING, RunState.FANNING_OUT):
-                runs.update(tx, run.id, state=RunState.RUNNING, finished_at=None)
-        return items.revive(
-            tx, match.job, [item_id for run_id, item_id in batch if not run_id or run_id in kept], state
-        )
-
-    def resume(run_id: int, tx: Tx) -> None:
-        run = runs.get(tx, run_id, lock=True)
-        if not _resumable(run, state, match):
-            return
-        following = RunState.RUNNING if run.fanned_out else RunState.FANNING_OUT if run.started_at else RunState.PENDING
-        runs.reopen(tx, run)
-        runs.update(tx, run.id, state=following, cancelling=False, error=None, finished_at=None)
-        runs.update(tx, run.id, scan_failures=0, scan_starts=0, scan_due_at=None)
-        if following is RunState.PENDING:
-            runs.update(tx, run.id, reopened=False)
-
-    revived = _in_batches(catalog, match, state, revive)
-    # Last, or the run could be judged, and its followers started, before its items are back.
-    for run in stopped:
-        catalog.database.transact(partial(resume, run.id))
-    return Repair(revived, [run.period.key for run in stopped])
+            running = items.count(tx, match, states[1:], items.MARKED_FOR_CANCELLING)
+            return Repair(items.count(tx, match, states[:1], items.HAS_INPUT), periods, running)
+    count, running = carry_out(catalog, request, by, {"state": state})
+    return Repair(count, periods, running)
 
 
-def cancel(catalog: Catalog, selection: Selection, *, state: ItemState | None = None, dry_run: bool = False) -> Repair:
-    """Cancel queued and dead items, and whole runs unless single items are picked. Running items never retry."""
+def cancel(
+    catalog: Catalog,
+    selection: Selection,
+    *,
+    state: ItemState | None = None,
+    running: bool = False,
+    dry_run: bool = False,
+    by: Actor | None = None,
+) -> Repair:
+    """Cancel queued and dead items, and whole runs unless single items are picked.
+
+    Running items finish and never retry. With `running`, they are stopped instead.
+    """
     if state not in (None, ItemState.QUEUED, ItemState.DEAD):
         raise UsageError(f"Only queued and dead items can be cancelled, not {state} ones")
-    # Items move between queued and running meanwhile, so both are gone through twice.
-    passes = [ItemState(state)] if state else [ItemState.QUEUED, ItemState.RUNNING] * 2 + [ItemState.DEAD]
-    with catalog.database.read() as tx:
+    if state and running:
+        raise UsageError(f"Running items are not {state}: leave out the state, or do not ask to stop running items")
+    states = (ItemState(state),) if state else _UNFINISHED
+    with catalog.database.survey() as tx:
         match = item_filter(catalog, tx, selection)
-        whole = [] if state or match.picks_items else [run for run in _whole_runs(tx, match) if _cancellable(run)]
+        whole = not state and not match.picks_items
         if dry_run:
-            count = sum(items.count(tx, match, each) for each in set(passes) - {ItemState.RUNNING})
-            return Repair(count, [run.period.key for run in whole])
+            periods = [run.period.key for run in _cancellable(tx, match)] if whole else []
+            under_way = items.count(tx, match, {ItemState.RUNNING}.intersection(states))
+            return Repair(items.count(tx, match, set(states) - {ItemState.RUNNING}), periods, under_way)
+    stopped: list[str] = []
 
-    def stop(run_id: int, tx: Tx) -> None:
-        if _cancellable(run := runs.get(tx, run_id, lock=True)):
-            runs.reopen(tx, run)
-            runs.update(tx, run.id, state=RunState.CANCELLED, cancelling=True, scan_token=None, finished_at=tx.now)
+    def stop_runs(tx: Tx) -> None:
+        stopped[:] = _stop_runs(tx, match) if whole else []
 
-    def cancel_batch(batch: list[Position], tx: Tx) -> int:
-        for run in _lock_runs(tx, batch):
-            runs.reopen(tx, run)
-        return items.cancel(tx, [item_id for _, item_id in batch])
-
-    for run in whole:
-        catalog.database.transact(partial(stop, run.id))
-    cancelled = sum(_in_batches(catalog, match, each, cancel_batch) for each in passes)
-    return Repair(cancelled, [run.period.key for run in whole])
+    request = Request(Action.CANCEL, match, states, stop_running=running)
+    count, under_way = carry_out(catalog, request, by, {"state": state, "running": running}, stop_runs)
+    return Repair(count, stopped, under_way)
 
 
-def _whole_runs(tx: Tx, match: Filter) -> list[Run]:
-    if match.run_id is not None:
-        return [runs.get(tx, match.run_id)]
-    return runs.in_states(tx, match.job, set(RunState) - {RunState.SUCCEEDED})
+def carry_out(
+    catalog: Catalog,
+    request: Request,
+    by: Actor | None,
+    options: dict[str, Any],
+    prepare: Callable[[Tx], bool | None] = lambda tx: None,
+) -> tuple[int, int]:
+    """Store the repair and see it through. Returns how many items it changed, and how many running ones it marked.
+
+    `prepare` runs in the storing transaction, under the job's lock. If it returns true, the repair is deferred.
+    """
+    job, who, database = request.match.job, by or actor(), catalog.database
+
+    def store(tx: Tx) -> int:
+        lock_job(catalog, tx, job)
+        deferred = bool(prepare(tx))
+        return _same_unfinished(tx, request) or _store(tx, request, who, options, deferred)
+
+    def step(tx: Tx) -> bool:
+        if unfinished := repairs.is_due(tx, repair_id):
+            repair_steps.step(tx, job)
+        return unfinished
+
+    repair_id = database.transact(store)
+    while database.transact(step):
+        pass
+    with database.read() as tx:
+        return audit.counts(tx, repair_id)
 
 
-def _resumable(run: Run, state: ItemState, match: Filter) -> bool:
-    if run.phase not in (Phase.OPEN, Phase.CLOSED) or replace(match, error=None).picks_items:
-        return False
-    if state is ItemState.CANCELLED:
-        return run.cancelling and match.error is None
-    source_failed = not run.fanned_out and not run.cancelling and run.state in (RunState.RUNNING, RunState.FAILED)
-    return source_failed and (match.error or "").lower() in (run.error or "").lower()
+def pruned_error(run: Run, pruned: Run) -> UsageError:
+    whose = "Its items" if pruned.id == run.id else f"The items of its follower {pruned.job}"
+    return UsageError(
+        f"The run of {run.job} for {run.period.key} cannot be repaired. {whose} have been pruned, "
+        "so nothing says any more which keys were done. A longer `keep` would have allowed it"
+    )
 
 
-def _cancellable(run: Run) -> bool:
-    return run.state not in (RunState.SUCCEEDED, RunState.CANCELLED)
+def _same_unfinished(tx: Tx, request: Request) -> int | None:
+    """A command that is repeated after it was killed goes on with its first request, and so redoes nothing twice."""
+    stored = repairs.of_job(tx, request.match.job)
+    same = (each.id for each in stored if each.request == request)
+    return next(same, None) if request.action is Action.REDO else None
 
 
-def _lock_runs(tx: Tx, batch: list[Position]) -> Iterator[Run]:
-    """The finisher takes the same lock, so it cannot judge a run whose items are being changed."""
-    return (runs.get(tx, run_id, lock=True) for run_id in sorted({run_id for run_id, _ in batch if run_id}))
+def _store(tx: Tx, request: Request, who: Actor, options: dict[str, Any], deferred: bool) -> int:
+    match = request.match
+    period = runs.get(tx, match.run_id).period.key if match.run_id else None
+    filters = {"keys": match.keys, "error": match.error or match.exact_error, "id": match.item_id, "stale": match.stale}
+    entry_id = audit.add(tx, who, request.action, match.job, period, filters | options)
+    repairs.add(tx, entry_id, request, deferred=deferred)
+    return entry_id
 
 
-def _in_batches(catalog: Catalog, match: Filter, state: ItemState, change: Callable[[list[Position], Tx], int]) -> int:
-    """One pass through the list, so an item that comes back to this state is not changed twice."""
-    changed, before = 0, None
-    while True:
-        with catalog.database.read() as tx:
-            batch = items.positions(tx, match, state, _BATCH, before)
-        if not batch:
-            return changed
-        changed += catalog.database.transact(partial(change, batch))
-        before = batch[-1]
+def _cancellable(tx: Tx, match: Filter) -> list[Run]:
+    return [run for run in repair_steps.runs_of(tx, match) if run.life.can_be_cancelled]
+
+
+def _stop_runs(tx: Tx, match: Filter) -> list[str]:
+    """From this commit on, none of the runs' items can be claimed."""
+    _withdraw_earlier_repairs(tx, match)
+    locked = runs.by_id(tx, [run.id for run in _cancellable(tx, match)], lock=True)
+    stopped = [run for run in locked.values() if run.life.can_be_cancelled]
+    for run in stopped:
+        pipelines.cancel(tx, run)
+    if match.run_id is None and (job := jobs.get(tx, match.job)) and job.orphaned:
+        # This is how a job that has left the code for good stops following its parents.
+        links.detach(tx, match.job)
+    return [run.period.key for run in stopped]
+
+
+def _withdraw_earlier_repairs(tx: Tx, match: Filter) -> None:
+    """An unfinished retry, redo or rescan would otherwise bring the cancelled runs back to life."""
+    for seen in repairs.of_job(tx, match.job):
+        if seen.request.action is Action.CANCEL or (earlier := repairs.lock(tx, seen.id)) is None:
+            continue
+        if match.run_id in (None, earlier.request.match.run_id):
+            repairs.remove(tx, earlier.id)
+        elif match.run_id and earlier.request.match.run_id is None:
+            spared = (*earlier.progress.spared_runs, match.run_id)
+            repairs.save(tx, earlier.id, replace(earlier.progress, spared_runs=spared))

@@ -1,23 +1,28 @@
-"""Runs and items as operators see them. The command line and the dashboard both call these."""
+"""Runs and items as operators see them."""
 
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import datetime
 from typing import Any
 
-from cronfan.admin.catalog import Catalog, definition_of, run_of
+from cronfan.admin.catalog import Catalog, definition_of, find_run, run_of
+from cronfan.errors import UsageError
 from cronfan.model.definition import Definition
-from cronfan.model.item_states import Counts, ItemState, RunState
+from cronfan.model.item_states import ItemState
+from cronfan.model.run_states import Counts, RunState
 from cronfan.model.schedules import Period
 from cronfan.model.text import MAX_ERROR_CHARS, storable, utc_text
 from cronfan.sources import key_text
+from cronfan.store import audit as audit_store
+from cronfan.store import inserts, jobs, new_inputs, skips
 from cronfan.store import items as item_store
-from cronfan.store import jobs, skips
 from cronfan.store import runs as run_store
 from cronfan.store.counting import Cap
 from cronfan.store.db.transaction import Tx
 from cronfan.store.items import Attempt, ErrorGroup, Filter, Position, StoredItem
-from cronfan.store.runs import Phase, Run
+from cronfan.store.runs import Run
 from cronfan.store.skips import Skip
+
+MAX_KEYS = 100_000
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,13 @@ class Selection:
 
     job: str
     period: str | None = None
-    key: str | None = None
+    key: str | tuple[str, ...] | None = None
+    """One key, or any of several."""
     error: str | None = None
     """Text that the last error contains, in any case."""
     exact_error: str | None = None
     item_id: int | None = None
+    stale: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,10 @@ class RunReport:
     period_start: datetime
     period_end: datetime
     pruned: bool
+    stale: bool = False
+    dismissed: bool = False
+    traceback: str | None = None
+    """Of the source's last failure."""
 
 
 def runs(
@@ -69,6 +80,8 @@ def _run_reports(tx: Tx, job: str, found: list[Run], definition: Definition, cap
     waiting = definition.overlap != "allow" and any(each.state is RunState.PENDING for each in found)
     blocker = run_store.blocker(tx, job) if waiting else None
 
+    stale = {each.period for each in new_inputs.stale(tx, job)} if definition.parents else set()
+
     def count(run: Run) -> Counts:
         return run_store.count_items_up_to(tx, job, run.id, cap) if cap else run_store.count_items(tx, job, run.id)
 
@@ -86,7 +99,10 @@ def _run_reports(tx: Tx, job: str, found: list[Run], definition: Definition, cap
             scheduled_at=period.scheduled_at,
             period_start=period.start,
             period_end=period.end,
-            pruned=run.phase in (Phase.PRUNING, Phase.PRUNED),
+            pruned=run.life.pruned,
+            stale=run.period.key in stale,
+            dismissed=run.dismissed_at is not None,
+            traceback=run.traceback,
         )
 
     return [report(each, each.period) for each in found]
@@ -111,8 +127,7 @@ def items(
         match = item_filter(catalog, tx, selection)
         # One walk of the index for each state costs the same however many items there are.
         states = [ItemState(state)] if state else list(ItemState)
-        found = {position for each in states for position in item_store.positions(tx, match, each, limit, before)}
-        loaded = item_store.load(tx, [item_id for _, item_id in sorted(found, reverse=True)[:limit]])
+        loaded = item_store.load(tx, [item_id for _, item_id in item_store.positions(tx, match, states, limit, before)])
     return [each for each in loaded if each.state in states]
 
 
@@ -120,6 +135,19 @@ def item(catalog: Catalog, item_id: int) -> tuple[StoredItem, list[Attempt]] | N
     """An item with its recorded attempts: those that failed, and all of a command's."""
     with catalog.database.read() as tx:
         return next(((found, item_store.attempts_of(tx, item_id)) for found in item_store.load(tx, [item_id])), None)
+
+
+def find_item(catalog: Catalog, job: str, key: object, period: str | None, item_id: int | None) -> StoredItem | None:
+    """By its id, or else by its key: in that period's run, or without a period among the enqueued items."""
+    with catalog.database.read() as tx:
+        if item_id is not None:
+            ids = [item_id]
+        elif period is None:
+            ids = list(inserts.find(tx, job, run_store.NO_RUN, [key_text(key)]).values())
+        else:
+            found = find_run(tx, job, definition_of(catalog, tx, job), period)
+            ids = list(inserts.find(tx, job, found.id, [key_text(key)]).values()) if found else []
+        return next((each for each in item_store.load(tx, ids) if each.job == job), None)
 
 
 def search(catalog: Catalog, key: str, *, limit: int = 50) -> list[StoredItem]:
@@ -137,16 +165,32 @@ def dead_groups(
         return item_store.dead_groups(tx, _job_names(catalog, tx) if job is None else [job], limit, offset, cap)
 
 
+def audit(catalog: Catalog, job: str | None = None, *, limit: int = 50) -> list[audit_store.AuditEntry]:
+    """Who did what, newest first."""
+    with catalog.database.read() as tx:
+        if job is not None:
+            definition_of(catalog, tx, job)
+        return audit_store.newest(tx, job, limit)
+
+
 def item_filter(catalog: Catalog, tx: Tx, selection: Selection) -> Filter:
     definition = definition_of(catalog, tx, selection.job)
     return Filter(
         selection.job,
         None if selection.period is None else run_of(tx, selection.job, definition, selection.period).id,
-        None if selection.key is None else key_text(selection.key),
+        None if selection.key is None else _keys(selection.key),
         None if selection.error is None else storable(selection.error, MAX_ERROR_CHARS),
         None if selection.exact_error is None else storable(selection.exact_error, MAX_ERROR_CHARS),
         selection.item_id,
+        selection.stale,
     )
+
+
+def _keys(given: str | tuple[str, ...]) -> tuple[str, ...]:
+    keys = given if isinstance(given, tuple) else (given,)
+    if not 0 < len(keys) <= MAX_KEYS:
+        raise UsageError(f"Name 1 to {MAX_KEYS:,} keys, not {len(keys):,}")
+    return tuple(sorted(set(map(key_text, keys))))
 
 
 def plain(value: Any) -> Any:

@@ -1,23 +1,27 @@
 """The state of the whole system, read from the database alone, so that it is right while no scheduler runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import islice
+from typing import TypedDict
 
 from cronfan.admin.catalog import Catalog
 from cronfan.errors import ConfigError
 from cronfan.hooks import is_hook
 from cronfan.model import planning
 from cronfan.model.definition import Definition
+from cronfan.model.gaps import Gap, joined
 from cronfan.model.schedules import Period
 from cronfan.model.schedules.timetable import due_at
-from cronfan.store import backlog, durations, jobs, leader, workers
+from cronfan.store import backlog, durations, jobs, leader, links, runs, waiting, workers
 from cronfan.store.backlog import Backlog
 from cronfan.store.counting import Cap
 from cronfan.store.durations import Histogram
 from cronfan.store.jobs import StoredJob
 from cronfan.store.workers import Worker
+
+Waiting = TypedDict("Waiting", {"period": str, "for": list[str]})
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class JobStatus:
     deadline_seconds: float | None = None
     error: str | None = None
     """Why the job cannot be planned."""
+    waiting: list[Waiting] = field(default_factory=list)
+    """With `after`: the periods that have no run yet, and the jobs that must succeed first."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,9 @@ def status(catalog: Catalog, cap: Cap | None = None) -> Status:
         backlogs, histograms = backlog.by_job(tx, cap), durations.read(tx)
         for name in coded.keys() - stored.keys():
             backlogs[name] = backlog.of_unknown_job(tx, name, cap)
+        waits = {
+            name: waiting.of_job(tx, name) for name in {link.follower for link in links.everything(tx) if not link.each}
+        }
     listed, unfinished_since, parents = [], {}, {}
     for name in sorted({*coded, *stored}):
         row, figures = stored.get(name), backlogs.get(name, Backlog())
@@ -91,12 +100,13 @@ def status(catalog: Catalog, cap: Cap | None = None) -> Status:
             outbox_lag_seconds=_seconds_since(figures.oldest_outbox_at, now),
             orphaned=bool(row and row.orphaned) and name not in coded,
             workers=sum(name in worker.jobs and not worker.alone for worker in living),
+            waiting=[{"period": wait.period.key, "for": wait.parents} for wait in waits.get(name, ())],
         )
         try:
             definition, cursor = _as_planned(row, coded.get(name), now)
-            job, first_owed_at = _with_schedule(job, definition, None if job.orphaned else cursor, now)
+            job, first_owed_at = _with_schedule(catalog, job, definition, None if job.orphaned else cursor, now)
             unfinished_since[name] = min(filter(None, [first_owed_at, figures.oldest_open_run_at]), default=now)
-            parents[name] = definition.after
+            parents[name] = definition.parents
         except ConfigError as error:
             job = replace(job, error=str(error))
         if figures.dead or not is_hook(name):
@@ -111,14 +121,17 @@ def status(catalog: Catalog, cap: Cap | None = None) -> Status:
 
 def owed_periods(catalog: Catalog, job: str, limit: int) -> list[Period]:
     """The oldest of the periods that are due and have no run yet."""
-    with catalog.database.read() as tx:
-        now, row = tx.now, jobs.get(tx, job)
+    return list(islice((period for gap in owed_gaps(catalog, job) for period in gap.periods()), limit))
+
+
+def owed_gaps(catalog: Catalog, job: str) -> list[Gap]:
     coded = catalog.definitions().get(job)
-    if coded is None and (row is None or row.orphaned):
-        return []
-    definition, cursor = _as_planned(row, coded, now)
-    coming = islice(planning.owed(cursor, definition.timetable), limit) if cursor else ()
-    return [period for _, period in coming if due_at(period) <= now]
+    with catalog.database.read() as tx:
+        row = jobs.get(tx, job)
+        if coded is None and (row is None or row.orphaned):
+            return []
+        definition, cursor = _as_planned(row, coded, tx.now)
+        return runs.owed(tx, job, cursor, definition.timetable) if cursor else []
 
 
 def histograms(catalog: Catalog) -> dict[str, Histogram]:
@@ -137,23 +150,32 @@ def _as_planned(
 
 
 def _with_schedule(
-    job: JobStatus, definition: Definition, cursor: planning.Cursor | None, now: datetime
+    catalog: Catalog, job: JobStatus, definition: Definition, cursor: planning.Cursor | None, now: datetime
 ) -> tuple[JobStatus, datetime | None]:
     timetable = definition.timetable
-    words = timetable.describe() if timetable else definition.after and f"After {definition.after}"
+    words = timetable.describe() if timetable else _following(definition)
     job = replace(job, schedule=words, timezone=definition.timezone, deadline_seconds=definition.deadline)
     gap = planning.owed_until(cursor, timetable, now) if cursor else None
     if cursor is None or gap is None:
         return replace(job, next_at=planning.next_due(cursor, timetable)), None
     next_at = planning.next_due(cursor.moved_to(gap.last), timetable)
+    with catalog.database.read() as tx:
+        if (gap := joined(runs.owed(tx, job.name, cursor, timetable))) is None:
+            return replace(job, next_at=next_at), None
     job = replace(job, next_at=next_at, owed_periods=gap.count, first_owed=gap.first.key, last_owed=gap.last.key)
     return job, due_at(gap.first)
+
+
+def _following(definition: Definition) -> str | None:
+    if definition.each:
+        return f"For each item of {definition.each}"
+    return f"After {' and '.join(definition.waits_for)}" if definition.waits_for else None
 
 
 def _overdue(
     job: JobStatus,
     unfinished_since: Mapping[str, datetime],
-    parents: Mapping[str, str | None],
+    parents: Mapping[str, tuple[str, ...]],
     backlogs: Mapping[str, Backlog],
     now: datetime,
 ) -> bool:
@@ -161,8 +183,9 @@ def _overdue(
     if job.deadline_seconds is None or job.orphaned:
         return False
     times, chain = [unfinished_since.get(job.name, now)], [job.name]
-    while (parent := parents.get(chain[-1])) and parent not in chain:
-        chain.append(parent)
+    for follower in chain:
+        chain += [parent for parent in parents.get(follower, ()) if parent not in chain]
+    for parent in chain[1:]:
         times += [unfinished_since.get(parent, now), backlogs.get(parent, Backlog()).oldest_failed_run_at or now]
     return min(times) + timedelta(seconds=job.deadline_seconds) < now
 

@@ -24,6 +24,10 @@ class Definition:
     catch_up_window: float | None = None
     grace: float = 60
     after: str | None = None
+    """The job's one parent. Several are in `after_all`, which format 1 does not read and so cannot start too early."""
+    after_all: tuple[str, ...] = ()
+    each: str | None = None
+    result: bool = False
     overlap: Overlap = "queue"
     retry: Retry = field(default_factory=Retry)
     timeout: float | None = None
@@ -41,6 +45,15 @@ class Definition:
     @property
     def limited(self) -> bool:
         return self.concurrency is not None or self.rate is not None
+
+    @property
+    def waits_for(self) -> tuple[str, ...]:
+        """The jobs that `after` names."""
+        return (self.after,) if self.after else self.after_all
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return (self.each,) if self.each else self.waits_for
 
     def to_json(self) -> str:
         return _adapter().dump_json(self).decode()

@@ -1,12 +1,10 @@
-"""The state machines of items and runs.
+"""The state machine of an item.
 
-item:  queued ─claim─▶ running ─▶ done
-         ▲  │             │ ├───▶ dead ──────┐
-         │  └──cancel──▶  │ └───▶ cancelled ─┤
-         ├────again───────┘                  │
-         └────────────────retry──────────────┘
-
-run:   pending ─▶ fanning_out ─▶ running ─▶ succeeded | failed | cancelled ─retry─▶ running
+queued ─claim─▶ running ─▶ done ─redo──────┐
+  ▲  │             │ ├───▶ dead ──────┐    │
+  │  └──cancel──▶  │ └───▶ cancelled ─┤    │
+  ├────again───────┘                  │    │
+  └────────────────retry──────────────┴────┘
 """
 
 from collections.abc import Iterator
@@ -25,15 +23,6 @@ class ItemState(StrEnum):
     CANCELLED = "cancelled"
 
 
-class RunState(StrEnum):
-    PENDING = "pending"
-    FANNING_OUT = "fanning_out"
-    RUNNING = "running"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
 class Lane(StrEnum):
     """Who takes an outbox row."""
 
@@ -42,6 +31,16 @@ class Lane(StrEnum):
     """A worker process that runs one item at a time. These rows never pass through the broker."""
     DEAD = "dead"
     """The relay, which puts a copy of the dead item into the dead-letter queue."""
+
+
+class InputState(StrEnum):
+    """What becomes of a new payload that a redone parent gave to an item which had already been attempted."""
+
+    PENDING = "pending"
+    """The item is redone with it as soon as its running attempt ends."""
+    STALE = "stale"
+    """It waits for an operator to redo the item."""
+    DISMISSED = "dismissed"
 
 
 class Ending(StrEnum):
@@ -113,33 +112,3 @@ def _unless_cancelled(item: ItemStatus, ending: Ending, retry: Retry, snooze: fl
     if ending is Ending.REJECTED or attempts >= retry.attempts:
         return ItemStatus(ItemState.DEAD, attempts)
     return ItemStatus(ItemState.QUEUED, attempts, item.interruptions, alone, retry.wait(attempts, jitter))
-
-
-@dataclass(frozen=True)
-class Counts:
-    """Items by state. Read one as `counts.done` or `counts["done"]`."""
-
-    queued: int = 0
-    running: int = 0
-    done: int = 0
-    dead: int = 0
-    cancelled: int = 0
-
-    def __getitem__(self, state: str) -> int:
-        count: int = vars(self)[state]
-        return count
-
-    @property
-    def total(self) -> int:
-        return self.queued + self.running + self.done + self.dead + self.cancelled
-
-
-def run_outcome(counts: Counts, *, fanned_out: bool, cancelling: bool) -> RunState | None:
-    """How a run whose fan-out has stopped ends, or None while it has unfinished items."""
-    if counts.queued or counts.running:
-        return None
-    if counts.dead:
-        return RunState.FAILED
-    if cancelling or (fanned_out and counts.cancelled and not counts.done):
-        return RunState.CANCELLED
-    return RunState.SUCCEEDED if fanned_out else RunState.FAILED

@@ -1,6 +1,7 @@
 """The options of `@app.job`, and the checks that turn them into a definition."""
 
 import re
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, TypedDict, get_args
 
@@ -16,10 +17,17 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _RATE = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*/\s*([smh])\s*")
 _RATE_UNITS = {"s": 1, "m": 60, "h": 3600}
 _NEED_A_SCHEDULE = ("catch_up", "catch_up_window", "grace", "start", "covers")
+_CONFLICTS = (
+    ("schedule", "after", ""),
+    ("schedule", "each", ": a job with each has the periods of its parent"),
+    ("after", "each", ": each follows single items, and after whole runs"),
+    ("overlap", "each", ": a run with each starts together with its parent's"),
+    ("source_timeout", "each", ": a job with each has no source"),
+)
 
 
 class Named:
-    """Anything that `after` can point at by its name: in practice, a job."""
+    """Anything that `after` and `each` can point at by its name: in practice, a job."""
 
     name: str
 
@@ -32,7 +40,9 @@ class JobOptions(TypedDict, total=False):
     grace: Duration
     start: datetime | date | str | None
     covers: Covers | None
-    after: Named | str | None
+    after: Named | str | Sequence[Named | str] | None
+    each: Named | str | None
+    result: bool
     overlap: Overlap
     retry: Retry
     timeout: Duration | None
@@ -41,6 +51,19 @@ class JobOptions(TypedDict, total=False):
     rate: str | None
     deadline: Duration | None
     keep: Duration
+
+
+class HookOptions(TypedDict, total=False):
+    retry: Retry
+    timeout: Duration | None
+
+
+def define_hook(name: str, options: HookOptions) -> Definition:
+    try:
+        _check_names(options, HookOptions.__annotations__)
+        return _define(name, dict(options))
+    except ValueError as error:
+        raise ConfigError(f"hook {name!r}: {error}") from None
 
 
 def define(name: str, options: JobOptions) -> Definition:
@@ -55,9 +78,7 @@ def define(name: str, options: JobOptions) -> Definition:
 
 
 def _define(name: str, options: dict[str, Any]) -> Definition:
-    for option in options:
-        if option not in JobOptions.__annotations__:
-            raise ValueError(f"there is no option {option!r}{did_you_mean(option, JobOptions.__annotations__)}")
+    _check_names(options, JobOptions.__annotations__)
     given = {option: value for option, value in options.items() if value is not None}
     for option, choices in (("catch_up", CatchUp), ("overlap", Overlap), ("covers", Covers)):
         _check_choice(given, option, get_args(choices))
@@ -71,13 +92,26 @@ def _define(name: str, options: dict[str, Any]) -> Definition:
         raise ValueError(f"concurrency must be a whole number of at least 1, not {given['concurrency']!r}")
     if "rate" in given:
         given["rate"] = _per_second(given["rate"])
+    if not isinstance(given.get("result", False), bool):
+        raise ValueError(f"result must be True or False, not {given['result']!r}; its type is the return annotation")
+    for first, second, why in _CONFLICTS:
+        if first in given and second in given:
+            raise ValueError(f"give {'a ' * (first == 'schedule')}{first} or {second}, not both{why}")
+    if "each" in given:
+        given["each"] = _parent(name, "each", given["each"])
     if "after" in given:
-        given["after"] = _parent(name, given)
+        given |= _parents(name, given.pop("after"))
     if "schedule" in given:
         given["timetable"] = _timetable(given)
     elif needless := [option for option in _NEED_A_SCHEDULE if option in given]:
         raise ValueError(f"{needless[0]} needs a schedule")
     return Definition(**given)
+
+
+def _check_names(options: Iterable[str], known: Collection[str]) -> None:
+    for option in options:
+        if option not in known:
+            raise ValueError(f"there is no option {option!r}{did_you_mean(option, known)}")
 
 
 def _check_choice(given: dict[str, Any], option: str, choices: tuple[str, ...]) -> None:
@@ -93,13 +127,19 @@ def _per_second(rate: object) -> float:
     return float(found[1]) / _RATE_UNITS[found[2]]
 
 
-def _parent(name: str, given: dict[str, Any]) -> str:
-    parent = given["after"].name if isinstance(given["after"], Named) else given["after"]
+def _parent(name: str, option: str, given: object) -> str:
+    parent = given.name if isinstance(given, Named) else given
     if not isinstance(parent, str) or parent == name:
-        raise ValueError(f"after must be another job or its name, not {parent!r}")
-    if "schedule" in given:
-        raise ValueError("give a schedule or after, not both")
+        raise ValueError(f"{option} must be another job or its name, not {parent!r}")
     return parent
+
+
+def _parents(name: str, after: object) -> dict[str, Any]:
+    listed = after if isinstance(after, list | tuple) else [after]
+    parents = tuple(dict.fromkeys(_parent(name, "after", each) for each in listed))
+    if not parents:
+        raise ValueError("after must name at least one job")
+    return {"after": parents[0]} if len(parents) == 1 else {"after_all": parents}
 
 
 def _timetable(given: dict[str, Any]) -> Timetable:
@@ -111,7 +151,7 @@ def _timetable(given: dict[str, Any]) -> Timetable:
         schedule = int(seconds)
     elif not isinstance(schedule, str):
         raise ValueError(f"schedule must be a cron string or a timedelta, not {schedule!r}")
-    start = _start(given.pop("start"), given["timezone"]) if "start" in given else None
+    start = to_moment(given.pop("start"), given["timezone"], "start") if "start" in given else None
     timetable = Timetable(schedule, given["timezone"], given.pop("covers", None), start)
     timetable.describe()
     if "catch_up" not in given:
@@ -122,12 +162,13 @@ def _timetable(given: dict[str, Any]) -> Timetable:
     return timetable
 
 
-def _start(start: object, timezone: str) -> datetime:
+def to_moment(given: object, timezone: str, name: str) -> datetime:
+    """A date, a time or ISO text, in UTC. `timezone` is for those without a zone."""
     try:
-        start = datetime.fromisoformat(start) if isinstance(start, str) else start
+        given = datetime.fromisoformat(given) if isinstance(given, str) else given
     except ValueError:
-        raise ValueError(f"start must be like '2026-04-01' or '2026-04-01T02:00', not {start!r}") from None
-    if not isinstance(start, date) or not 1970 <= start.year < 9000:
-        raise ValueError(f"start must be a date or datetime from 1970 on, not {start!r}")
-    moment = start if isinstance(start, datetime) else datetime.combine(start, time())
+        raise ValueError(f"{name} must be like '2026-04-01' or '2026-04-01T02:00', not {given!r}") from None
+    if not isinstance(given, date) or not 1970 <= given.year < 9000:
+        raise ValueError(f"{name} must be a date or datetime from 1970 on, not {given!r}")
+    moment = given if isinstance(given, datetime) else datetime.combine(given, time())
     return (moment if moment.tzinfo else moment.replace(tzinfo=load_zone(timezone))).astimezone(UTC)

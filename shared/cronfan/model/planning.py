@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
 
 from cronfan.model.definition import Definition
+from cronfan.model.gaps import Gap, joined
 from cronfan.model.schedules import Period, Timetable
 from cronfan.model.schedules.timetable import due_at
 
@@ -33,15 +34,6 @@ class Cursor:
     def moved_to(self, period: Period) -> "Cursor":
         at = due_at(period)
         return Cursor(at, period.key, tuple(old for old in self.retired if old.until >= at))
-
-
-@dataclass(frozen=True)
-class Gap:
-    """Consecutive periods."""
-
-    first: Period
-    last: Period
-    count: int
 
 
 @dataclass(frozen=True)
@@ -96,21 +88,24 @@ def next_due(cursor: Cursor | None, timetable: Timetable | None) -> datetime | N
 
 
 def owed_until(cursor: Cursor, timetable: Timetable | None, until: datetime) -> Gap | None:
-    """The periods after the cursor that are due at `until`, found without visiting each."""
-    first = next((period for _, period in owed(cursor, timetable)), None)
-    if first is None or due_at(first) > until:
-        return None
-    last, last_key, count = first, cursor.key, 0
+    return joined(owed_gaps(cursor, timetable, until))
+
+
+def owed_gaps(cursor: Cursor, timetable: Timetable | None, until: datetime) -> list[Gap]:
+    """The periods after the cursor that are due at `until`, without visiting each: a gap for each timetable."""
+    gaps, last_key = [], cursor.key
     for each, after, span_end in _spans(cursor, timetable):
-        end = min(span_end, until)
-        opening = next(each.periods(after))
-        if due_at(opening) > end:
+        end, periods = min(span_end, until), each.periods(after)
+        first = next(periods)
+        if repeated := first.key == last_key:
+            first = next(periods)
+        if due_at(first) > end:
             continue
-        count += each.count(after, end) - (opening.key == last_key)
-        closing = each.latest(end)
-        last = closing if closing and closing.key != opening.key else opening
+        latest = each.latest(end)
+        last = latest if latest and latest.key != first.key else first
+        gaps.append(Gap(first, last, each.count(after, end) - repeated, each))
         last_key = last.key
-    return Gap(first, last, count)
+    return gaps
 
 
 def _spans(cursor: Cursor, timetable: Timetable | None) -> Iterator[tuple[Timetable, datetime, datetime]]:
@@ -125,10 +120,8 @@ def _spans(cursor: Cursor, timetable: Timetable | None) -> Iterator[tuple[Timeta
 def plan(definition: Definition, cursor: Cursor, now: datetime, *, open_runs: int = 0, busy: bool = False) -> Plan:
     """One step of planning. `busy` says that a run which can block others is unfinished."""
     timetable = definition.timetable
-    skips = []
-    if missed := _missed(definition, cursor, now):
-        skips.append(missed)
-        cursor = cursor.moved_to(missed[0].last)
+    if skips := _missed(definition, cursor, now):
+        cursor = cursor.moved_to(skips[-1][0].last)
     on_time_from = now - timedelta(seconds=definition.grace)
     runs: list[tuple[Timetable, Period]] = []
     for source, period in islice(takewhile(lambda due: due_at(due[1]) <= now, owed(cursor, timetable)), BATCH):
@@ -136,20 +129,20 @@ def plan(definition: Definition, cursor: Cursor, now: datetime, *, open_runs: in
         if not on_time and definition.catch_up == "all" and open_runs + len(runs) >= BATCH:
             break
         if on_time and busy and definition.overlap == "skip":
-            skips.append((Gap(period, period, 1), "overlap"))
+            skips.append((Gap(period, period, 1, source), "overlap"))
         else:
             runs.append((source, period))
         cursor = cursor.moved_to(period)
     return Plan(cursor, tuple(runs), tuple(skips))
 
 
-def _missed(definition: Definition, cursor: Cursor, now: datetime) -> tuple[Gap, str] | None:
+def _missed(definition: Definition, cursor: Cursor, now: datetime) -> list[tuple[Gap, str]]:
     """The oldest owed periods, if the policy gives them up, and the reason."""
     timetable, instant = definition.timetable, timedelta(microseconds=1)
     late_until = now - timedelta(seconds=definition.grace) - instant
     oldest = next_due(cursor, timetable)
     if oldest is None or oldest > late_until:
-        return None
+        return []
     limits = []
     if definition.catch_up == "none":
         limits.append((late_until, "catch_up"))
@@ -158,7 +151,6 @@ def _missed(definition: Definition, cursor: Cursor, now: datetime) -> tuple[Gap,
     if definition.catch_up_window is not None:
         limits.append((min(late_until, now - timedelta(seconds=definition.catch_up_window)), "catch_up_window"))
     if not limits:
-        return None
+        return []
     until, reason = max(limits)
-    gap = owed_until(cursor, timetable, until)
-    return (gap, reason) if gap else None
+    return [(gap, reason) for gap in owed_gaps(cursor, timetable, until)]

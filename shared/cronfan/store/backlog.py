@@ -6,11 +6,12 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from cronfan.model.item_states import ItemState, Lane, RunState
+from cronfan.model.item_states import ItemState, Lane
+from cronfan.model.run_states import Phase, RunState
 from cronfan.store import outbox, tables
 from cronfan.store.counting import Cap, figure, read_count
 from cronfan.store.db.transaction import Tx
-from cronfan.store.runs import Phase
+from cronfan.store.jobs import MAY_RUN
 from cronfan.store.tables import items, jobs, runs
 
 _COUNTED = (ItemState.QUEUED, ItemState.RUNNING, ItemState.DEAD)
@@ -71,11 +72,14 @@ def next_event(tx: Tx) -> datetime | None:
 
 def retrying(tx: Tx, created_by: datetime) -> int:
     """How many items and sources have been tried and wait for another try. Later runs do not count."""
-    active = select(jobs.c.name).where(~jobs.c.paused)
+    active = select(jobs.c.name).where(MAY_RUN)
     later = select(runs.c.id).where(runs.c.scheduled_at > created_by, runs.c.created_at > created_by)
     tried = select(items.c.id).where(items.c.state == ItemState.QUEUED, items.c.first_attempt_at.is_not(None))
     scans = select(runs.c.id).where(
-        runs.c.state == RunState.FANNING_OUT, runs.c.job.in_(active), runs.c.id.not_in(later)
+        runs.c.state == RunState.FANNING_OUT,
+        runs.c.parent_run_id.is_(None),
+        runs.c.job.in_(active),
+        runs.c.id.not_in(later),
     )
     tried = tried.where(items.c.job.in_(active), items.c.run_id.not_in(later))
     return sum(len(tx.execute(query).all()) for query in (tried, scans))

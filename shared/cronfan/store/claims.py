@@ -2,27 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
-from cronfan.model.definition import Definition
-from cronfan.model.item_states import ItemState, Lane
-from cronfan.store import outbox as prompts
-from cronfan.store.db.transaction import Tx, array_text
-from cronfan.store.tables import items, jobs, outbox, workers
-
-# How much unused rate a job may save up. It absorbs the time between claims, and is the size of a burst.
-RATE_CREDIT = timedelta(seconds=0.25)
-# How soon to ask again while other workers fill a job's concurrency.
-_FULL_WAIT_SECONDS = 0.1
+from cronfan.model.item_states import ItemState
+from cronfan.model.run_states import RunState
+from cronfan.store import outbox, runs, tables
+from cronfan.store.db.transaction import Tx
+from cronfan.store.jobs import MAY_RUN
+from cronfan.store.tables import items, jobs, workers
 
 
 class Claimed(NamedTuple):
     id: int
     run_id: int
     attempts: int
+    generation: int
     first_attempt_at: datetime
     key: str
     payload: str
@@ -35,7 +32,7 @@ class Request:
     worker_id: int
     token: int
     limit: int
-    alone: bool = False
+    isolated: bool = False
     ids: Sequence[int] | None = None
     """The items that messages named. Without them, the oldest due outbox rows are taken."""
     since: datetime | None = None
@@ -50,114 +47,72 @@ class Claim:
     wait: float | None = None
     """If a limit held the claim back: the seconds after which to ask again."""
     reached: datetime | None = None
-    """On PostgreSQL: when the first of the outbox rows was due."""
-
-
-# The lock on the worker's row makes a rescue wait for this claim, or this claim see that the rescue took place.
-_GATE = """
-gate AS MATERIALIZED (
-    SELECT NOT EXISTS (SELECT FROM cronfan_jobs WHERE name = :job AND paused)
-        AND EXISTS (SELECT FROM cronfan_workers WHERE id = :worker_id FOR KEY SHARE) AS open
-)"""
-_NOW = "coalesce(CAST(:now AS timestamptz), statement_timestamp())"
-# IS TRUE hides the test from the planner, which would else read every queued item when its statistics show none.
-_MARK_RUNNING = f"""
-claimed AS (
-    UPDATE cronfan_items
-    SET state = 'running', token = :token, worker_id = :worker_id, started_at = {_NOW},
-        first_attempt_at = coalesce(first_attempt_at, {_NOW})
-    WHERE id = ANY (ARRAY(SELECT item_id FROM taken))
-        AND (job = :job AND state = 'queued' AND due_at <= {_NOW} AND alone = :alone) IS TRUE
-    RETURNING id, run_id, attempts, first_attempt_at, key, payload, trace
-)
-SELECT claimed.*, total.* FROM (SELECT count(*), min(due_at) FROM taken) AS total LEFT JOIN claimed ON true
-"""
-_FROM_OUTBOX = f"""
-WITH {_GATE}, taken AS (
-    DELETE FROM cronfan_outbox WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM cronfan_outbox
-        WHERE job = :job AND lane = :lane AND due_at <= {_NOW} AND (SELECT open FROM gate)
-            AND due_at >= coalesce(CAST(:since AS timestamptz), '-infinity')
-        ORDER BY due_at, id LIMIT (SELECT :limit) FOR UPDATE SKIP LOCKED
-    )) RETURNING item_id, due_at
-), {_MARK_RUNNING}"""
-_BY_ID = f"""
-WITH {_GATE}, taken AS (
-    SELECT unnest(CAST(:ids AS bigint[])) AS item_id, CAST(NULL AS timestamptz) AS due_at
-    WHERE (SELECT open FROM gate)
-), {_MARK_RUNNING}"""
+    """When the first of the outbox rows was due, if the database tells."""
+    feeds: bool = False
+    """Whether the job has followers to feed when these items complete."""
 
 
 def claim(tx: Tx, request: Request) -> Claim:
-    """Mark as running what is queued, due and not paused."""
-    if request.ids is not None:
-        request = replace(request, ids=request.ids[: request.limit])
-    result = _claim_on_postgresql(tx, request) if tx.dialect.name == "postgresql" else _claim_elsewhere(tx, request)
-    if request.ids and not result.used:
-        # The job is paused. Its messages are about to be acked, so the items get their outbox rows back.
-        prompts.restore(tx, request.job, request.ids)
-        return Claim(used=len(request.ids))
-    return result
-
-
-def claim_within_limits(tx: Tx, request: Request, definition: Definition) -> Claim:
-    """Claim no more than `concurrency` and `rate` allow. The lock on the job's row makes workers take turns."""
-    rate_at = tx.execute(select(jobs.c.rate_at).where(jobs.c.name == request.job).with_for_update()).scalar()
-    limit, wait = request.limit, None
-    if definition.concurrency is not None:
-        running = select(func.count()).where(items.c.job == request.job, items.c.state == ItemState.RUNNING)
-        if (free := definition.concurrency - tx.execute(running).scalar_one()) <= limit:
-            limit, wait = free, _FULL_WAIT_SECONDS
-    if definition.rate is None:
-        result = claim(tx, replace(request, limit=limit)) if limit > 0 else Claim()
-        return replace(result, wait=wait if len(result.items) >= limit else None)
-    spacing = 1 / definition.rate
-    # The upper bound forgets a long wait that was set under an earlier, lower rate.
-    ahead = min(spacing, max((rate_at - tx.now).total_seconds(), -RATE_CREDIT.total_seconds())) if rate_at else 0
-    allowed = int(-ahead // spacing) + 1 if ahead <= 0 else 0
-    result = claim(tx, replace(request, limit=min(limit, allowed))) if min(limit, allowed) > 0 else Claim()
-    ahead += spacing * len(result.items)
-    if result.items or (rate_at and rate_at > tx.now + timedelta(seconds=spacing)):
-        tx.execute(jobs.update().where(jobs.c.name == request.job).values(rate_at=tx.now + timedelta(seconds=ahead)))
-    if ahead > 0:
-        return replace(result, wait=ahead)
-    return replace(result, wait=wait if len(result.items) >= limit else None)
-
-
-def _claim_on_postgresql(tx: Tx, request: Request) -> Claim:
-    parameters = vars(request) | {"now": tx.set_time, "lane": prompts.lane_of(request.alone).value}
+    """Mark as running what is queued and due, unless its job may not run or its run was cancelled."""
     if request.ids is None:
-        rows = tx.rows(_FROM_OUTBOX, parameters)
-    else:
-        rows = tx.rows(_BY_ID, parameters | {"ids": array_text(request.ids)})
-    used, reached = rows[0][-2:]
-    return Claim([Claimed._make(row[:-2]) for row in rows if row[0] is not None], used, reached=reached)
+        return _take(tx, request) if request.limit > 0 else Claim()
+    ids, used = _choose(tx, request, request.ids)
+    result = _take(tx, replace(request, ids=ids)) if ids else Claim()
+    if ids and not result.used:
+        # The job may not run. Its messages are about to be acked, so the items get their outbox rows back.
+        outbox.restore(tx, request.job, ids)
+    return replace(result, used=used)
 
 
-def _claim_elsewhere(tx: Tx, request: Request) -> Claim:
-    paused = select(jobs.c.paused).where(jobs.c.name == request.job).scalar_subquery()
-    gate = tx.execute(select(paused).where(workers.c.id == request.worker_id).with_for_update(read=True)).first()
-    if gate is None or gate[0]:
+def _choose(tx: Tx, request: Request, ids: Sequence[int]) -> tuple[Sequence[int], int]:
+    """The ids to try, and how many of the offered ones that uses up. Stale ones do not count towards the limit."""
+    if len(ids) <= request.limit:
+        return ids, len(ids)
+    query = select(items.c.id, _claimable(tx, request)).where(tx.dialect.is_in(items.c.id, ids))
+    claimable = {item_id for item_id, passes in tx.execute(query) if passes}
+    places = [place for place, item_id in enumerate(ids) if item_id in claimable]
+    limit = max(request.limit, 0)
+    return [ids[place] for place in places[:limit]], places[limit] if len(places) > limit else len(ids)
+
+
+def _take(tx: Tx, request: Request) -> Claim:
+    if not tx.dialect.single_statements:
+        return _take_in_steps(tx, request)
+    rows = tx.dialect.claim(tx, MAY_RUN.name, vars(request) | {"lane": outbox.lane_of(request.isolated).value})
+    used, reached, feeds = rows[0][-3:]
+    claimed = [Claimed._make(row[:-3]) for row in rows if row[0] is not None]
+    return Claim(claimed, used, reached=reached, feeds=bool(feeds))
+
+
+def _take_in_steps(tx: Tx, request: Request) -> Claim:
+    feeds_if_it_may_run = select(jobs.c.feeds).where(jobs.c.name == request.job, MAY_RUN).scalar_subquery()
+    # The lock on the worker's row makes a rescue wait for this claim, or this claim see that the rescue took place.
+    gate = select(feeds_if_it_may_run).where(workers.c.id == request.worker_id).with_for_update(read=True)
+    if (feeds := tx.execute(gate).scalar()) is None:
         return Claim()
-    ids = _take_prompts(tx, request.job, request.alone, request.limit) if request.ids is None else request.ids
-    if not ids:
+    if not (ids := _take_outbox_rows(tx, request) if request.ids is None else request.ids):
         return Claim()
     c = items.c
     first_attempt_at = func.coalesce(c.first_attempt_at, tx.now_sql)
-    claimable = (c.job == request.job) & (c.state == ItemState.QUEUED) & (c.due_at <= tx.now_sql)
-    # Tested as a column, since as a condition it would tempt SQLite to walk all of the job's queued items.
-    query = select(c.id, c.run_id, c.attempts, first_attempt_at, c.key, c.payload, c.trace, c.alone, claimable)
-    rows = tx.execute(tx.dialect.using(query.where(c.id.in_(ids)).with_for_update(), items))
-    claimed = [Claimed._make(row[:-2]) for row in rows if row[-1] and row[-2] == request.alone]
+    columns = c.id, c.run_id, c.attempts, c.generation, first_attempt_at, c.key, c.payload, c.trace
+    query = select(*columns, _claimable(tx, request)).where(c.id.in_(ids)).with_for_update()
+    claimed = [Claimed._make(row[:-1]) for row in tx.execute(tx.dialect.using(query, items)) if row[-1]]
     if claimed:
         update = items.update().where(c.id.in_([item.id for item in claimed]))
         update = update.values(state=ItemState.RUNNING, token=request.token, worker_id=request.worker_id)
         tx.execute(update.values(started_at=tx.now_sql, first_attempt_at=first_attempt_at))
-    return Claim(claimed, len(ids))
+    return Claim(claimed, len(ids), feeds=bool(feeds))
 
 
-def _take_prompts(tx: Tx, job: str, alone: bool, limit: int) -> list[int]:
-    query = prompts.due_query(tx, job, Lane.ISOLATED if alone else Lane.WORK, limit)
+def _claimable(tx: Tx, request: Request) -> Any:
+    """To be selected as a column. As a condition, it would tempt the database to walk all of the job's queued items."""
+    c = items.c
+    waiting = (c.job == request.job) & (c.state == ItemState.QUEUED) & (c.due_at <= tx.now_sql)
+    return waiting & (c.alone == request.isolated) & (func.coalesce(runs.state_of(c.run_id), "") != RunState.CANCELLED)
+
+
+def _take_outbox_rows(tx: Tx, request: Request) -> list[int]:
+    query = outbox.due_query(tx, request.job, outbox.lane_of(request.isolated), request.limit)
     rows = tx.execute(query.with_for_update(skip_locked=True)).all()
-    tx.delete(outbox, [row.id for row in rows])
+    tx.delete(tables.outbox, [row.id for row in rows])
     return [row.item_id for row in rows]

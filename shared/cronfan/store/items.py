@@ -1,39 +1,59 @@
-"""Finding items, and what operators do to them."""
+"""Finding items. `claims`, `outcomes` and `item_changes` change them."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from itertools import product
+from typing import Any, TypedDict
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import func, select, union_all
 
-from cronfan.model.item_states import ItemState, Lane
-from cronfan.store import outbox
+from cronfan.model.item_states import InputState, ItemState
 from cronfan.store.counting import AtLeast, Cap, in_index_order, item_beyond
 from cronfan.store.db.transaction import Tx, from_row
-from cronfan.store.outbox import OutboxRow
-from cronfan.store.tables import attempts, items, runs
+from cronfan.store.tables import NO_RUN, attempts, items, new_inputs, progress, runs
 
 Position = tuple[int, int]
 """A place in a list of items: run id, item id."""
+_KEYS_PER_QUERY = 500
+
+HAS_INPUT = ~items.c.no_input
+MARKED_FOR_CANCELLING = items.c.cancelling
 
 
 @dataclass(frozen=True)
 class Filter:
     job: str
     run_id: int | None = None
-    key: str | None = None
+    keys: tuple[str, ...] | None = None
     error: str | None = None
     """Text that the last error contains, in any case."""
     exact_error: str | None = None
     """A whole last error, as `dead_groups` gives it."""
     item_id: int | None = None
+    stale: bool = False
+    """Only items whose parent has been redone since they ran."""
 
     @property
     def picks_items(self) -> bool:
         """Whether it takes some items out of a run rather than the run as a whole."""
-        return any(part is not None for part in (self.key, self.error, self.exact_error, self.item_id))
+        return self.stale or any(part is not None for part in (self.keys, self.error, self.exact_error, self.item_id))
+
+    def parts(self) -> list["Filter"]:
+        """Filters that together match the same items, each with no more keys than one statement takes."""
+        if self.keys is None:
+            return [self]
+        starts = range(0, len(self.keys), _KEYS_PER_QUERY)
+        return [replace(self, keys=self.keys[start : start + _KEYS_PER_QUERY]) for start in starts]
+
+
+class Progress(TypedDict):
+    """What a handler last told `ctx.progress`."""
+
+    done: float
+    total: float | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,9 @@ class StoredItem:
     first_attempt_at: datetime | None
     started_at: datetime | None
     run_id: int
+    generation: int
+    result: Any
+    progress: Progress | None
 
     @property
     def position(self) -> Position:
@@ -81,23 +104,52 @@ class ErrorGroup:
     example_id: int
 
 
-def positions(tx: Tx, match: Filter, state: ItemState, limit: int, before: Position | None = None) -> list[Position]:
-    """Matching items, newest first."""
-    c = items.c
-    query = _matching(tx, select(c.run_id, c.id), match, state)
-    if before is not None:
-        query = query.where(tx.dialect.beyond((c.run_id, c.id), before, descending=True))
-    if match.key is not None:
-        # Left to sort, a database might walk the whole index by state to find one key.
-        return sorted(((run_id, item_id) for run_id, item_id in tx.execute(query)), reverse=True)[:limit]
-    query = query.order_by(c.run_id.desc(), c.id.desc()).limit(tx.dialect.first(limit))
-    return [
-        (run_id, item_id) for run_id, item_id in tx.execute(tx.dialect.using(query, items, "cronfan_items_by_state"))
-    ]
+def positions(
+    tx: Tx, match: Filter, states: Collection[ItemState], limit: int, before: Position | None = None
+) -> list[Position]:
+    """Matching items, newest first. One statement reads all states, so an item that moves between them is seen."""
+    c, found = items.c, set[Position]()
+    for part in match.parts():
+        walks = []
+        for state in states:
+            query = _matching(tx, select(c.run_id, c.id), part, state)
+            if before is not None:
+                query = query.where(tx.dialect.beyond((c.run_id, c.id), before, descending=True))
+            # Left to sort, a database might walk the whole index by state to find a few keys.
+            if part.keys is None:
+                query = query.order_by(c.run_id.desc(), c.id.desc()).limit(tx.dialect.first(limit))
+                query = tx.dialect.using(query, items, "cronfan_items_by_state")
+            walks.append(select(query.subquery()))
+        found.update((run_id, item_id) for run_id, item_id in tx.execute(union_all(*walks)))
+    return sorted(found, reverse=True)[:limit]
 
 
-def count(tx: Tx, match: Filter, state: ItemState) -> int:
-    return int(tx.execute(_matching(tx, select(func.count()).select_from(items), match, state)).scalar_one())
+def count_by_run(tx: Tx, match: Filter, states: Collection[ItemState], *where: Any) -> Counter[int]:
+    counts = Counter[int]()
+    for part, state in product(match.parts(), states):
+        query = _matching(tx, select(items.c.run_id, func.count()), part, state).where(*where)
+        counts.update(dict(tx.execute(query.group_by(items.c.run_id)).all()))
+    return counts
+
+
+def count(tx: Tx, match: Filter, states: Collection[ItemState], *where: Any) -> int:
+    return count_by_run(tx, match, states, *where).total()
+
+
+def count_attempted_followers(
+    tx: Tx, match: Filter, states: Collection[ItemState], follower: str, follower_run_id: int
+) -> int:
+    """How many of the matching items have an item of the follower, with their key, that has been attempted."""
+    other = items.alias("follower").c
+    attempted = select(other.first_attempt_at).where(other.job == follower, other.key == items.c.key)
+    return count(tx, match, states, attempted.where(other.run_id == follower_run_id).scalar_subquery().is_not(None))
+
+
+def earliest_start(tx: Tx, job: str, run_id: int) -> datetime | None:
+    """When the first of the run's done items began its last attempt."""
+    query = _matching(tx, select(func.min(items.c.started_at)), Filter(job, run_id), ItemState.DONE)
+    began: datetime | None = tx.execute(query).scalar()
+    return began
 
 
 def ids_with_key(tx: Tx, jobs: Collection[str], key: str, limit: int) -> list[int]:
@@ -105,13 +157,25 @@ def ids_with_key(tx: Tx, jobs: Collection[str], key: str, limit: int) -> list[in
     return sorted(found, reverse=True)[:limit]
 
 
+def ids_in_runs(tx: Tx, job: str, key: str, run_ids: Collection[int]) -> list[int]:
+    c = items.c
+    query = select(c.id, c.run_id).where(c.job == job, c.key == key)
+    rows = tx.execute(query.where((c.run_id == NO_RUN) | (c.run_id >= min(filter(None, run_ids), default=0))))
+    wanted = set(run_ids)
+    return [item_id for item_id, run_id in rows if run_id in wanted]
+
+
 def load(tx: Tx, ids: Sequence[int]) -> list[StoredItem]:
     """The items that exist, in the order of the ids."""
     period = select(runs.c.period).where(runs.c.id == items.c.run_id).scalar_subquery().label("period")
-    found = {}
+    # The report of an earlier attempt says nothing about the present one.
+    current = (progress.c.token == items.c.token) | (items.c.state == ItemState.DONE)
+    report = select(progress.c.report).where(progress.c.item_id == items.c.id, current).scalar_subquery()
+    query, found = select(items, period, report.label("progress")), {}
     for start in range(0, len(ids), 1000):
-        for row in tx.execute(select(items, period).where(tx.dialect.is_in(items.c.id, ids[start : start + 1000]))):
-            found[row.id] = from_row(StoredItem, row, state=ItemState(row.state), payload=json.loads(row.payload))
+        for row in tx.execute(query.where(tx.dialect.is_in(items.c.id, ids[start : start + 1000]))):
+            values = {name: json.loads(getattr(row, name) or "null") for name in ("payload", "result", "progress")}
+            found[row.id] = from_row(StoredItem, row, state=ItemState(row.state), **values)
     return [found[item_id] for item_id in ids if item_id in found]
 
 
@@ -156,41 +220,16 @@ def deaths(tx: Tx, jobs: Collection[str]) -> dict[int, tuple[str, datetime]]:
     return {item_id: (job, died_at) for item_id, job, died_at in rows}
 
 
-def revive(tx: Tx, job: str, ids: Collection[int], state: ItemState) -> int:
-    """Queue again, with a fresh set of attempts, those of the items that are still in `state`."""
-    revived = [item_id for item_id, current in _lock(tx, ids) if current == state]
-    fresh = items.update().values(state=ItemState.QUEUED, attempts=0, interruptions=0, alone=False, finished_at=None)
-    tx.execute(fresh.values(due_at=tx.now).where(tx.dialect.is_in(items.c.id, revived)))
-    outbox.add(tx, job, [OutboxRow(item_id, tx.now, Lane.WORK) for item_id in revived])
-    return len(revived)
-
-
-def cancel(tx: Tx, ids: Collection[int]) -> int:
-    """Cancel the queued and the dead among the items. Running ones are marked, so that they never retry."""
-    states = _lock(tx, ids)
-    stopped = [item_id for item_id, state in states if state in (ItemState.QUEUED, ItemState.DEAD)]
-    running = [item_id for item_id, state in states if state == ItemState.RUNNING]
-    tx.execute(
-        items.update()
-        .where(tx.dialect.is_in(items.c.id, stopped))
-        .values(state=ItemState.CANCELLED, finished_at=tx.now)
-    )
-    tx.execute(items.update().where(tx.dialect.is_in(items.c.id, running)).values(cancelling=True))
-    return len(stopped)
-
-
-def _lock(tx: Tx, ids: Collection[int]) -> Sequence[Any]:
-    query = select(items.c.id, items.c.state).where(tx.dialect.is_in(items.c.id, ids)).order_by(items.c.id)
-    return list(tx.execute(tx.dialect.using(query.with_for_update(), items)).all())
-
-
-def _matching(tx: Tx, query: Select[Any], match: Filter, state: ItemState) -> Select[Any]:
+def _matching(tx: Tx, query: Any, match: Filter, state: ItemState) -> Any:
     c = items.c
     query = query.where(c.job == match.job)
-    # With a key, the other tests are made expressions, which leaves the index by key as the only choice.
-    query = (
-        query.where(c.state == state) if match.key is None else query.where(c.key == match.key, c.state + "" == state)
-    )
+    # With keys, the test of the state is made an expression, which leaves the index by key as the only choice.
+    if match.keys is None:
+        query = query.where(c.state == state)
+    else:
+        query = query.where(c.key.in_(match.keys), c.state + "" == state)
+    if match.stale:
+        query = query.where(c.id.in_(select(new_inputs.c.item_id).where(new_inputs.c.state == InputState.STALE)))
     if match.run_id is not None:
         # As a range it stays part of the order, which only the index by state can give.
         query = query.where(c.run_id.between(match.run_id, match.run_id))

@@ -1,22 +1,35 @@
 """Stored jobs: their definitions, their cursors, and whether they are paused."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import select
+from sqlalchemy import Boolean, literal_column, select
 
 from cronfan.errors import ConfigError
-from cronfan.model import planning
+from cronfan.model import followers, planning
 from cronfan.model.definition import Definition, read_definition
 from cronfan.model.planning import Cursor
 from cronfan.model.schedules import Timetable
+from cronfan.store import links, upgrades
 from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import jobs
 
-_COLUMNS = select(jobs.c.name, jobs.c.definition, jobs.c.plan_cursor, jobs.c.orphaned, jobs.c.paused, jobs.c.next_at)
+MAY_RUN = literal_column("(NOT paused)", Boolean)
+"""For a query on jobs: whether the job's runs may be planned, started and scanned, and its items sent and claimed."""
+_COLUMNS = select(
+    *jobs.c["name", "definition", "plan_cursor", "orphaned"],
+    jobs.c.paused & ~jobs.c.awaits_upgrade,
+    jobs.c.next_at,
+    jobs.c.awaits_upgrade & jobs.c.paused,
+    MAY_RUN,
+)
+
+
+class Busy(Exception):
+    """Someone else holds the job's lock. The leader rolls back, goes on with other jobs, and comes back later."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +41,11 @@ class StoredJob:
     cursor_json: str | None
     orphaned: bool
     paused: bool
+    """By an operator."""
     next_at: datetime | None
+    awaits_upgrade: bool
+    """It needs options that a living process of the previous release lacks."""
+    may_run: bool
 
     @property
     def definition(self) -> Definition:
@@ -46,15 +63,17 @@ def everything(tx: Tx) -> list[StoredJob]:
     return [StoredJob(*row) for row in tx.execute(_COLUMNS.order_by(jobs.c.name))]
 
 
-def get(tx: Tx, name: str, *, lock: bool = False) -> StoredJob | None:
-    query = _COLUMNS.where(jobs.c.name == name)
-    row = tx.execute(query.with_for_update() if lock else query).first()
+def get(tx: Tx, name: str) -> StoredJob | None:
+    row = tx.execute(_COLUMNS.where(jobs.c.name == name)).first()
     return StoredJob(*row) if row else None
 
 
-def locked(tx: Tx, name: str) -> StoredJob:
-    """Whoever creates or starts a job's runs holds this lock. Jobs are never deleted."""
-    return StoredJob(*tx.execute(_COLUMNS.where(jobs.c.name == name).with_for_update()).one())
+def locked(tx: Tx, name: str, *, wait: bool = True) -> StoredJob:
+    """Whoever creates or starts a job's runs, or stores a repair, holds this lock. Jobs are never deleted."""
+    row = tx.execute(_COLUMNS.where(jobs.c.name == name).with_for_update(skip_locked=not wait)).first()
+    if row is None:
+        raise Busy(name)
+    return StoredJob(*row)
 
 
 def definition_or_default(tx: Tx, name: str) -> Definition:
@@ -67,15 +86,8 @@ def definition_or_default(tx: Tx, name: str) -> Definition:
 
 
 def due(tx: Tx) -> list[str]:
-    query = select(jobs.c.name).where(jobs.c.next_at <= tx.now_sql, ~jobs.c.paused, ~jobs.c.orphaned)
+    query = select(jobs.c.name).where(jobs.c.next_at <= tx.now_sql, MAY_RUN, ~jobs.c.orphaned)
     return list(tx.execute(query.order_by(jobs.c.next_at)).scalars())
-
-
-def followers(tx: Tx, name: str) -> list[str]:
-    """The jobs whose `after` is this one."""
-    mentions = jobs.c.definition.contains(f'"after":"{name}"', autoescape=True)
-    found = tx.execute(select(jobs.c.name).where(mentions, ~jobs.c.orphaned).order_by(jobs.c.name)).scalars().all()
-    return [follower for follower in found if definition_or_default(tx, follower).after == name]
 
 
 def introduce(tx: Tx, definitions: Mapping[str, Definition]) -> None:
@@ -87,23 +99,39 @@ def introduce(tx: Tx, definitions: Mapping[str, Definition]) -> None:
         )
 
 
+def introduce_with_followers(tx: Tx, names: Collection[str], definitions: Mapping[str, Definition]) -> None:
+    """For a worker, which may start before any scheduler has seen its code, and must feed new followers even so."""
+    wanted = followers.fed_by(names, definitions)
+    new = {name for name in wanted - set(tx.execute(select(jobs.c.name)).scalars()) if definitions[name].each}
+    introduce(tx, {name: definitions[name] for name in wanted})
+    if new:
+        links.define(tx, definitions, new)
+        upgrades.review_holds(tx)
+
+
 def define(tx: Tx, definitions: Mapping[str, Definition]) -> None:
     """Make these the jobs that the leader plans. All others become orphans."""
     introduce(tx, definitions)
-    for row in tx.execute(_COLUMNS.order_by(jobs.c.name).with_for_update()).all():
-        stored = StoredJob(*row)
-        update = jobs.update().where(jobs.c.name == stored.name)
-        if (definition := definitions.get(stored.name)) is None:
-            if not stored.orphaned:
-                tx.execute(update.values(orphaned=True))
-            continue
-        try:
-            cursor = cursor_under(stored, definition, tx.now)
-        except ConfigError:
-            cursor = planning.edited(None, None, definition.timetable, tx.now)
-        values = {"definition": definition.to_json(), "orphaned": False} | _position(cursor, definition.timetable)
-        if (stored.definition_json, stored.orphaned, stored.cursor_json, stored.next_at) != tuple(values.values()):
-            tx.execute(update.values(values))
+    for seen in everything(tx):
+        # Only a job that changes is locked, so that one stuck lock keeps no scheduler from starting.
+        if _changes(seen, definitions.get(seen.name), tx.now):
+            stored = locked(tx, seen.name)
+            if changes := _changes(stored, definitions.get(seen.name), tx.now):
+                tx.execute(jobs.update().where(jobs.c.name == seen.name).values(changes))
+    links.define(tx, definitions, definitions.keys())
+    upgrades.define(tx, definitions)
+
+
+def _changes(stored: StoredJob, definition: Definition | None, now: datetime) -> dict[str, object]:
+    if definition is None:
+        return {} if stored.orphaned else {"orphaned": True}
+    try:
+        cursor = cursor_under(stored, definition, now)
+    except ConfigError:
+        cursor = planning.edited(None, None, definition.timetable, now)
+    values = {"definition": definition.to_json(), "orphaned": False} | _position(cursor, definition.timetable)
+    same = (stored.definition_json, stored.orphaned, stored.cursor_json, stored.next_at) == tuple(values.values())
+    return {} if same else values
 
 
 def cursor_under(stored: StoredJob | None, definition: Definition, now: datetime) -> Cursor | None:
@@ -125,8 +153,8 @@ def move_cursor(tx: Tx, name: str, cursor: Cursor, timetable: Timetable | None) 
 
 
 def set_paused(tx: Tx, name: str, paused: bool) -> None:
-    tx.execute(jobs.update().where(jobs.c.name == name).values(paused=paused))
-    tx.wake(name)
+    tx.execute(jobs.update().where(jobs.c.name == name).values(paused=paused, awaits_upgrade=False))
+    upgrades.hold_or_release(tx, name)
 
 
 def _position(cursor: Cursor | None, timetable: Timetable | None) -> dict[str, object]:

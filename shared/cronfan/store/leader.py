@@ -40,7 +40,14 @@ def take(tx: Tx, holder: int, name: str, seconds: float) -> int | None:
         tx.evict(lease.holder)
     until = tx.now + timedelta(seconds=seconds)
     tx.execute(
-        leader.update().values(term=lease.term + 1, holder=holder, name=name, elected_at=tx.now, expires_at=until)
+        leader.update().values(
+            term=lease.term + 1,
+            format_2_term=lease.term + 1,
+            holder=holder,
+            name=name,
+            elected_at=tx.now,
+            expires_at=until,
+        )
     )
     return lease.term + 1
 

@@ -1,4 +1,4 @@
-"""The outbox: one row for each prompt that is still to be given."""
+"""The outbox: one row for each item that workers, or the dead-letter queue, have yet to be told of."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -8,6 +8,7 @@ from sqlalchemy import Select, func, literal_column, select, union_all
 
 from cronfan.model.item_states import ItemState, Lane
 from cronfan.store.db.transaction import Tx
+from cronfan.store.jobs import MAY_RUN
 from cronfan.store.tables import items, jobs, outbox, runs
 
 
@@ -24,13 +25,13 @@ class Address(NamedTuple):
     period: str | None
 
 
-def lane_of(alone: bool) -> Lane:
-    return Lane.ISOLATED if alone else Lane.WORK
+def lane_of(isolated: bool) -> Lane:
+    return Lane.ISOLATED if isolated else Lane.WORK
 
 
-def add(tx: Tx, job: str, prompts: Sequence[OutboxRow]) -> None:
-    if prompts:
-        tx.execute(outbox.insert(), [{"job": job, **prompt._asdict()} for prompt in prompts])
+def add(tx: Tx, job: str, rows: Sequence[OutboxRow]) -> None:
+    if rows:
+        tx.execute(outbox.insert(), [{"job": job, **row._asdict()} for row in rows])
         tx.wake(job)
 
 
@@ -51,7 +52,7 @@ def head(lane: Lane) -> Any:
 
 def jobs_with_due_rows(tx: Tx, lane: Lane, *, besides: Collection[str] = ()) -> list[str]:
     query = select(jobs.c.name).where(jobs.c.name.not_in(besides), head(lane) <= tx.now_sql)
-    return list(tx.execute(query if lane is Lane.DEAD else query.where(~jobs.c.paused)).scalars())
+    return list(tx.execute(query if lane is Lane.DEAD else query.where(MAY_RUN)).scalars())
 
 
 def due_query(tx: Tx, job: str, lane: Lane, limit: int) -> Select[Any]:
@@ -94,29 +95,45 @@ def delete_unchanged(tx: Tx, rows: Sequence[Any]) -> None:
     delete(tx, [row[0] for row in stored if tuple(row) == seen[row[0]]])
 
 
+def discard_stale(
+    tx: Tx, job: str, after: tuple[datetime, int], until: datetime, limit: int
+) -> tuple[datetime, int] | None:
+    """Look at the rows past a due time and id, and delete those whose items are not queued.
+
+    Returns where to go on, or None at the end. An item that is queued again gets a new row, so none is lost here.
+    """
+    c = outbox.c
+    state = select(items.c.state).where(items.c.id == c.item_id).scalar_subquery()
+    query = select(c.due_at, c.id, state).where(c.job == job, c.lane == Lane.WORK, c.due_at <= until)
+    query = query.where(tx.dialect.beyond((c.due_at, c.id), after)).order_by(c.due_at, c.id)
+    rows = tx.execute(tx.dialect.using(query.limit(tx.dialect.first(limit)), outbox, "cronfan_outbox_due")).all()
+    delete(tx, [row_id for _, row_id, state in rows if state != ItemState.QUEUED])
+    return (rows[-1].due_at, rows[-1].id) if len(rows) == limit else None
+
+
 def discard_lane(tx: Tx, job: str, lane: Lane) -> None:
     while rows := due(tx, job, lane, 1000):
         delete(tx, [row.id for row in rows])
 
 
 def jobs_with_queued_items(tx: Tx) -> list[str]:
-    """But for the paused ones, whose items need no prompt until they are resumed."""
+    """But for the paused ones, whose items need no message until they are resumed."""
     queued = select(items.c.id).where(items.c.job == jobs.c.name, items.c.state == ItemState.QUEUED)
     last = queued.order_by(items.c.run_id.desc(), items.c.id.desc()).limit(1).scalar_subquery()
-    return list(tx.execute(select(jobs.c.name).where(~jobs.c.paused, last.is_not(None))).scalars())
+    return list(tx.execute(select(jobs.c.name).where(MAY_RUN, last.is_not(None))).scalars())
 
 
 def without_rows(tx: Tx, job: str, limit: int) -> set[int]:
     """The job's due items that have no outbox row: their messages are in the broker, or lost."""
     # Only what is due is ever published. Leaving out the rest spares the grouping a backlog for next month.
-    # Grouping a union takes n log n on every database, whatever it believes about the tables. A join may not.
+    # A join could be planned as a nested loop when the statistics are stale. Grouping a union never is.
     both = union_all(
-        select(items.c.id, literal_column("0").label("prompted")).where(
+        select(items.c.id, literal_column("0").label("has_row")).where(
             items.c.job == job, items.c.state == ItemState.QUEUED, items.c.due_at <= tx.now_sql
         ),
         select(outbox.c.item_id, literal_column("1")).where(
             outbox.c.job == job, outbox.c.lane.in_([Lane.WORK, Lane.ISOLATED]), outbox.c.due_at <= tx.now_sql
         ),
     ).subquery()
-    query = select(both.c.id).group_by(both.c.id).having(func.max(both.c.prompted) == 0)
+    query = select(both.c.id).group_by(both.c.id).having(func.max(both.c.has_row) == 0)
     return set(tx.execute(query.order_by(both.c.id).limit(limit)).scalars())

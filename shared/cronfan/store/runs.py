@@ -1,4 +1,4 @@
-"""Runs: creating them, reading them and changing them."""
+"""Reading runs. `run_transitions` changes them."""
 
 import json
 from collections.abc import Collection
@@ -7,15 +7,20 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Select, and_, func, or_, select
+from sqlalchemy import Select, and_, bindparam, exists, func, or_, select
 
-from cronfan.model.item_states import Counts, ItemState, RunState
+from cronfan.model import planning
+from cronfan.model.gaps import Gap, Times, without
+from cronfan.model.item_states import InputState, ItemState
+from cronfan.model.planning import Cursor
+from cronfan.model.run_states import Counts, Lifecycle, Phase, RunState
 from cronfan.model.schedules import Period, Timetable, load_zone
 from cronfan.model.schedules.timetable import due_at
-from cronfan.runtime import tracing
 from cronfan.store.counting import Cap, figure, read_count
 from cronfan.store.db.transaction import Tx, from_row
-from cronfan.store.tables import items, jobs, runs
+from cronfan.store.jobs import MAY_RUN
+from cronfan.store.tables import NO_RUN as NO_RUN
+from cronfan.store.tables import items, jobs, new_inputs, repairs, runs
 
 
 class Kind(StrEnum):
@@ -26,58 +31,53 @@ class Kind(StrEnum):
     LABEL = "label"
 
 
-class Phase(StrEnum):
-    """What housekeeping a run still needs. A cancelled run stays open while its last items end."""
-
-    OPEN = "open"
-    CLOSED = "settled"
-    PRUNING = "pruning"
-    PRUNED = "pruned"
-
-
 @dataclass(frozen=True)
 class Run:
     id: int
     job: str
     period: Period
     kind: Kind
-    state: RunState
-    phase: Phase
+    life: Lifecycle
     counts: Counts | None
     """Set while the run is not open."""
-    fanned_out: bool
-    reopened: bool
-    cancelling: bool
+    parent_run_id: int | None
+    revision: int
     scan_cursor: str | None
     scan_token: int | None
     scan_due_at: datetime | None
     scan_failures: int
     scan_starts: int
+    scan_moved_at: datetime | None
     error: str | None
+    traceback: str | None
     trace: str | None
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    stale_since: datetime | None
+    dismissed_at: datetime | None
+
+    @property
+    def state(self) -> RunState:
+        return self.life.state
 
 
 # A run that others queue behind.
 _BLOCKS = and_(runs.c.phase == Phase.OPEN, ~runs.c.reopened)
 _OLDEST_FIRST = (runs.c.scheduled_at, runs.c.id)
-
-
-def create(tx: Tx, job: str, period: Period, kind: Kind, trace: str | None = None) -> int:
-    """Add a pending run. The caller holds the job's lock and has looked for it; the unique index is the last word."""
-    with tracing.span(f"run {job}", trace, {"job": job, "period": period.key}):
-        trace = tracing.current_trace() or trace
-    values = {"job": job, "period": period.key, "kind": kind, "timezone": str(period.start.tzinfo), "trace": trace}
-    times = {"period_start": period.start, "period_end": period.end, "scheduled_at": period.scheduled_at}
-    insert = runs.insert().values(values | times).values(state=RunState.PENDING, phase=Phase.OPEN, created_at=tx.now)
-    key: Any = tx.execute(insert).inserted_primary_key
-    return int(key[0])
-
-
-def create_scheduled(tx: Tx, job: str, timetable: Timetable, period: Period) -> int:
-    return create(tx, job, period, Kind.UNIT if timetable.covers else Kind.TIME)
+_PERIOD_AND_TRACE = select(*runs.c["period", "period_start", "period_end", "scheduled_at", "timezone", "trace"]).where(
+    runs.c.id == bindparam("run_id")
+)
+_parent = runs.alias("parent")
+_PARENT_IS_OPEN = exists().where(_parent.c.id == runs.c.parent_run_id, _parent.c.phase == Phase.OPEN)
+_UNDER_REPAIR = exists().where(
+    repairs.c.job == runs.c.job, func.coalesce(repairs.c.run_id, runs.c.id) == runs.c.id, ~repairs.c.deferred
+)
+_EXPECTS_CHANGES = or_(
+    _UNDER_REPAIR,
+    _PARENT_IS_OPEN,
+    exists().where(new_inputs.c.state == InputState.PENDING, new_inputs.c.run_id == runs.c.id),
+)
 
 
 def find_scheduled(tx: Tx, job: str, timetable: Timetable, period: Period) -> Run | None:
@@ -90,8 +90,14 @@ def find_scheduled(tx: Tx, job: str, timetable: Timetable, period: Period) -> Ru
     return _one(tx, query.where(runs.c.kind == other_kind).limit(1))
 
 
-def find(tx: Tx, job: str, key: str) -> Run | None:
-    return _one(tx, select(runs).where(runs.c.job == job, runs.c.period == key))
+def find(tx: Tx, job: str, key: str, *, lock: bool = False) -> Run | None:
+    query = select(runs).where(runs.c.job == job, runs.c.period == key)
+    return _one(tx, query.with_for_update() if lock else query)
+
+
+def find_shared(tx: Tx, job: str, key: str) -> Run | None:
+    """The run, which nobody can cancel, resume or finish until this transaction ends."""
+    return _one(tx, select(runs).where(runs.c.job == job, runs.c.period == key).with_for_update(read=True))
 
 
 def get(tx: Tx, run_id: int, *, lock: bool = False) -> Run:
@@ -99,23 +105,40 @@ def get(tx: Tx, run_id: int, *, lock: bool = False) -> Run:
     return _run(tx.execute(query.with_for_update() if lock else query).one())
 
 
+def by_id(tx: Tx, ids: Collection[int], *, lock: bool = False) -> dict[int, Run]:
+    """`NO_RUN` is passed over."""
+    if not (ids := [run_id for run_id in ids if run_id]):
+        return {}
+    query = tx.dialect.using(select(runs).where(runs.c.id.in_(ids)).order_by(runs.c.id), runs)
+    return {run.id: run for run in _all(tx, query.with_for_update() if lock else query)}
+
+
+def periods_and_traces(tx: Tx, ids: Collection[int]) -> dict[int, tuple[Period | None, str | None]]:
+    """What a worker needs of the runs of its claim. `NO_RUN` has neither."""
+    found: dict[int, tuple[Period | None, str | None]] = {NO_RUN: (None, None)}
+    # One by one, since a claim nearly always lies in one run, and this statement is the cheapest.
+    for run_id in set(ids) - {NO_RUN}:
+        row = tx.execute(_PERIOD_AND_TRACE, {"run_id": run_id}).one()
+        found[run_id] = _period(row), row.trace
+    return found
+
+
+def times_within(tx: Tx, job: str, gap: Gap) -> list[Times]:
+    """The scheduled times of the job's runs for periods of the gap."""
+    query = select(runs.c.scheduled_at).where(runs.c.job == job, runs.c.scheduled_at.between(*gap.times))
+    query = query.where(runs.c.kind != Kind.LABEL if gap.timetable else runs.c.period == gap.first.key)
+    return [(at, at) for at in tx.execute(query).scalars()]
+
+
+def owed(tx: Tx, job: str, cursor: Cursor, timetable: Timetable | None) -> list[Gap]:
+    """The due periods that the planner has not reached, but for those that were run by hand."""
+    due = planning.owed_gaps(cursor, timetable, tx.now)
+    return [part for gap in due for part in without(gap, times_within(tx, job, gap))]
+
+
 def state_of(run_id: Any) -> Any:
     """For a query on items: the state of the item's run."""
     return select(runs.c.state).where(runs.c.id == run_id).scalar_subquery()
-
-
-def update(tx: Tx, run_id: int, **values: Any) -> None:
-    tx.execute(runs.update().where(runs.c.id == run_id).values(values))
-
-
-def settle(tx: Tx, run_id: int, state: RunState, counts: Counts) -> None:
-    update(tx, run_id, state=state, phase=Phase.CLOSED, counts=json.dumps(vars(counts)), finished_at=tx.now)
-
-
-def reopen(tx: Tx, run: Run) -> None:
-    """Have the finisher judge a locked run again, because its items are changing."""
-    if run.phase is Phase.CLOSED:
-        update(tx, run.id, phase=Phase.OPEN, counts=None, reopened=True)
 
 
 def newest(tx: Tx, job: str, limit: int, *, before: Run | None = None, states: Collection[RunState] = ()) -> list[Run]:
@@ -129,6 +152,10 @@ def newest(tx: Tx, job: str, limit: int, *, before: Run | None = None, states: C
 
 def in_states(tx: Tx, job: str, states: Collection[RunState]) -> list[Run]:
     return _all(tx, select(runs).where(runs.c.job == job, runs.c.state.in_(states)).order_by(*_OLDEST_FIRST))
+
+
+def stale_ids(tx: Tx, job: str) -> list[int]:
+    return list(tx.execute(select(runs.c.id).where(runs.c.job == job, runs.c.stale_since.is_not(None))).scalars())
 
 
 def open_counts(tx: Tx, job: str) -> tuple[int, bool]:
@@ -153,7 +180,7 @@ def startable(tx: Tx) -> list[tuple[str, str, bool]]:
     """Jobs that are not paused and have pending runs: name, definition, and whether a started run blocks them."""
     waiting = select(runs.c.job).where(runs.c.phase == Phase.OPEN, runs.c.state == RunState.PENDING)
     started = select(runs.c.id).where(_BLOCKS, runs.c.job == jobs.c.name, runs.c.state != RunState.PENDING).exists()
-    query = select(jobs.c.name, jobs.c.definition, started).where(jobs.c.name.in_(waiting), ~jobs.c.paused)
+    query = select(jobs.c.name, jobs.c.definition, started).where(jobs.c.name.in_(waiting), MAY_RUN)
     return [(name, definition, bool(blocked)) for name, definition, blocked in tx.execute(query)]
 
 
@@ -161,23 +188,44 @@ def fanning_out(tx: Tx) -> list[tuple[int, str, bool]]:
     """The runs whose sources are to be read, oldest first: id, job, and whether it is due or backing off."""
     due = or_(runs.c.scan_due_at.is_(None), runs.c.scan_due_at <= tx.now_sql)
     query = select(runs.c.id, runs.c.job, due).join(jobs, jobs.c.name == runs.c.job)
-    query = query.where(runs.c.phase == Phase.OPEN, runs.c.state == RunState.FANNING_OUT, ~jobs.c.paused)
+    query = query.where(runs.c.phase == Phase.OPEN, runs.c.state == RunState.FANNING_OUT, MAY_RUN)
+    query = query.where(runs.c.parent_run_id.is_(None))
     return [(run_id, job, bool(is_due)) for run_id, job, is_due in tx.execute(query.order_by(*_OLDEST_FIRST))]
 
 
 def drained(tx: Tx) -> list[tuple[int, str]]:
-    """Open runs whose fan-out has stopped, and that seem to have no unfinished item: id and job."""
-
-    def any_item(state: ItemState) -> Any:
-        # The range keeps the planner on the index by state. From its far end, that skips what vacuum has not cleared.
-        found = select(items.c.id).where(items.c.job == runs.c.job, items.c.state == state)
-        found = found.where(items.c.run_id.between(runs.c.id, runs.c.id))
-        return found.order_by(items.c.run_id.desc(), items.c.id.desc()).limit(1).scalar_subquery()
-
-    query = select(runs.c.id, runs.c.job).where(runs.c.phase == Phase.OPEN)
+    """Runs in the draining stage that seem to have nothing left to wait for: id and job."""
+    query = select(runs.c.id, runs.c.job).where(runs.c.phase == Phase.OPEN, ~_EXPECTS_CHANGES)
     query = query.where(runs.c.state.not_in([RunState.PENDING, RunState.FANNING_OUT]))
-    unfinished = func.coalesce(any_item(ItemState.QUEUED), any_item(ItemState.RUNNING))
+    unfinished = func.coalesce(_last_item(ItemState.QUEUED), _last_item(ItemState.RUNNING))
     return [(run_id, job) for run_id, job in tx.execute(query.where(unfinished.is_(None)).order_by(*_OLDEST_FIRST))]
+
+
+def expects_changes(tx: Tx, run_id: int) -> bool:
+    """Whether a repair, or the parent's run, may still change the run's items."""
+    return bool(tx.execute(select(_EXPECTS_CHANGES).select_from(runs).where(runs.c.id == run_id)).scalar())
+
+
+def _last_item(state: ItemState) -> Any:
+    # The range keeps the planner on the index by state. From its far end, that skips what vacuum has not cleared.
+    found = select(items.c.id).where(items.c.job == runs.c.job, items.c.state == state)
+    found = found.where(items.c.run_id.between(runs.c.id, runs.c.id))
+    return found.order_by(items.c.run_id.desc(), items.c.id.desc()).limit(1).scalar_subquery()
+
+
+# A worker can queue an item again just as its run is cancelled, and a command of format 1 stores no repair.
+CANCELLED_WITH_QUEUED_ITEMS = select(runs.c.id).where(
+    runs.c.phase == Phase.OPEN,
+    runs.c.state == RunState.CANCELLED,
+    ~_UNDER_REPAIR,
+    _last_item(ItemState.QUEUED).is_not(None),
+)
+FED_TO_THE_END = select(runs.c.id).where(
+    runs.c.phase == Phase.OPEN,
+    runs.c.state == RunState.FANNING_OUT,
+    runs.c.parent_run_id.is_not(None),
+    ~_PARENT_IS_OPEN,
+)
 
 
 def count_items(tx: Tx, job: str, run_id: int) -> Counts:
@@ -202,9 +250,12 @@ def _all(tx: Tx, query: Select[Any]) -> list[Run]:
     return [_run(row) for row in tx.execute(query)]
 
 
+def _period(row: Any) -> Period:
+    return Period(row.period, row.period_start, row.period_end, row.scheduled_at).in_zone(load_zone(row.timezone))
+
+
 def _run(row: Any) -> Run:
-    period = Period(row.period, row.period_start, row.period_end, row.scheduled_at).in_zone(load_zone(row.timezone))
     counts = Counts(**json.loads(row.counts)) if row.counts else None
-    return from_row(
-        Run, row, period=period, counts=counts, kind=Kind(row.kind), state=RunState(row.state), phase=Phase(row.phase)
-    )
+    started = row.started_at is not None
+    life = from_row(Lifecycle, row, state=RunState(row.state), phase=Phase(row.phase), started=started)
+    return from_row(Run, row, period=_period(row), counts=counts, kind=Kind(row.kind), life=life)

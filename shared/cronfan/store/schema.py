@@ -14,7 +14,7 @@ from cronfan.store.db.faults import is_missing_table, is_refusal
 log = logging.getLogger("cronfan.store")
 
 VERSION_TABLE = "cronfan_version"
-REVISION = "0001"
+REVISION = "0002"
 """The newest migration. Revisions are numbered, so that they compare without loading Alembic."""
 # Alembic keeps the running migration in module globals.
 _ONE_AT_A_TIME = threading.Lock()

@@ -17,7 +17,8 @@ from sqlalchemy import (
     text,
 )
 
-from cronfan.model.item_states import ItemState, RunState
+from cronfan.model.item_states import ItemState
+from cronfan.model.run_states import RunState
 from cronfan.store.types import ExactText, LongText, RowId, UtcTime, word
 
 metadata = MetaData()
@@ -56,7 +57,32 @@ jobs = Table(
     _flag("paused"),
     Column("plan_cursor", LongText),
     Column("next_at", UtcTime),
-    # When the rate limit next allows a start.
+    # Where workers of format 1 keep `cronfan_limits.rate_at`.
+    Column("rate_at", UtcTime),
+    # Some job follows this one with `each`. A claim reads it, so that other jobs never look for followers.
+    _flag("feeds"),
+    # The job has options that processes of format 1 would get wrong.
+    _flag("needs_format_2"),
+    # `paused` was set because such a process lives, and not by an operator.
+    _flag("awaits_upgrade"),
+)
+
+links = Table(
+    "cronfan_links",
+    metadata,
+    Column("parent", word(120), primary_key=True),
+    Column("follower", word(120), primary_key=True),
+    Column("kind", word(12), nullable=False),
+    Column("created_at", UtcTime, nullable=False),
+    # The follower has heard of every run that the parent finished before this time.
+    Column("checked_until", UtcTime, nullable=False),
+)
+
+limits = Table(
+    "cronfan_limits",
+    metadata,
+    Column("name", word(130), primary_key=True),
+    # When the rate next allows a start.
     Column("rate_at", UtcTime),
 )
 
@@ -88,10 +114,21 @@ runs = Table(
     Column("created_at", UtcTime, nullable=False),
     Column("started_at", UtcTime),
     Column("finished_at", UtcTime),
+    # With `each`: the run whose done items feed this one.
+    Column("parent_run_id", BigInteger),
+    # Rises whenever the run reopens, which tells a reader of its results to start again.
+    _counter("revision"),
+    Column("scan_moved_at", UtcTime),
+    Column("traceback", LongText),
+    Column("stale_since", UtcTime),
+    Column("dismissed_at", UtcTime),
+    # The run is old enough to be pruned, but others of its pipeline are not. The pruner looks again at this time.
+    Column("prune_at", UtcTime),
     _state_check("cronfan_runs_state", RunState),
     Index("cronfan_runs_period", "job", "period", unique=True),
     Index("cronfan_runs_by_time", "job", "scheduled_at", "id"),
     Index("cronfan_runs_by_state", "job", "state", "finished_at"),
+    Index("cronfan_runs_stale", "stale_since"),
     Index("cronfan_runs_by_phase", "phase", "job", "finished_at"),
     sqlite_autoincrement=True,
 )
@@ -110,7 +147,7 @@ items = Table(
     Column("finished_at", UtcTime),
     _counter("attempts"),
     _counter("interruptions"),
-    # The item may have killed a process, so it next runs in one of its own.
+    # The item may have killed a process, so it is isolated: it next runs in a process of its own.
     _flag("alone"),
     _flag("cancelling"),
     _job(),
@@ -119,6 +156,14 @@ items = Table(
     Column("payload", LongText, nullable=False),
     Column("last_error", LongText),
     Column("trace", LongText),
+    _counter("generation"),
+    # Its handler has been told to stop, so this attempt cannot complete it.
+    _flag("stopping"),
+    # Its parent's item gave it no payload, so it cannot be retried.
+    _flag("no_input"),
+    Column("result", LongText),
+    # The followers that a redo named, as a JSON list.
+    Column("redo_followers", LongText),
     _state_check("cronfan_items_state", ItemState),
     Index("cronfan_items_key", "job", "key", "run_id", unique=True),
     Index("cronfan_items_by_state", "job", "state", "run_id", "id"),
@@ -167,6 +212,7 @@ skips = Table(
     Column("last_at", UtcTime, nullable=False),
     Column("periods", BigInteger, nullable=False),
     Column("reason", word(24), nullable=False),
+    Column("timetable", LongText),
     Index("cronfan_skips_by_time", "job", "last_at"),
     sqlite_autoincrement=True,
 )
@@ -180,6 +226,8 @@ leader = Table(
     Column("name", LongText),
     Column("elected_at", UtcTime),
     Column("expires_at", UtcTime),
+    # The last term that a scheduler of format 2 began.
+    Column("format_2_term", BigInteger),
 )
 
 workers = Table(
@@ -194,6 +242,7 @@ workers = Table(
     Column("lease_seconds", Double, nullable=False),
     Column("started_at", UtcTime, nullable=False),
     Column("heartbeat_at", UtcTime, nullable=False),
+    Column("format", Integer, nullable=False, server_default=text("1")),
 )
 
 durations = Table(
@@ -203,4 +252,57 @@ durations = Table(
     Column("up_to_ms", BigInteger, primary_key=True, autoincrement=False),
     Column("calls", BigInteger, nullable=False),
     Column("seconds", Double, nullable=False),
+)
+
+audit = Table(
+    "cronfan_audit",
+    metadata,
+    _id(),
+    Column("at", UtcTime, nullable=False),
+    Column("actor", LongText, nullable=False),
+    Column("via", word(12), nullable=False),
+    Column("action", word(12), nullable=False),
+    _job(),
+    Column("period", ExactText),
+    Column("filters", LongText, nullable=False),
+    _counter("items"),
+    _counter("running"),
+    Index("cronfan_audit_by_job", "job", "id"),
+    sqlite_autoincrement=True,
+)
+
+repairs = Table(
+    "cronfan_repairs",
+    metadata,
+    # The id of its entry in the audit trail.
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    _job(),
+    Column("run_id", BigInteger),
+    # It begins once the runs that its run follows have succeeded.
+    _flag("deferred"),
+    Column("request", LongText, nullable=False),
+    Column("progress", LongText, nullable=False),
+)
+
+new_inputs = Table(
+    "cronfan_new_inputs",
+    metadata,
+    Column("item_id", BigInteger, primary_key=True, autoincrement=False),
+    _job(),
+    Column("run_id", BigInteger, nullable=False),
+    Column("state", word(12), nullable=False),
+    # NULL if the parent's item now passes nothing on.
+    Column("payload", LongText),
+    Column("redo_followers", LongText),
+    Column("since", UtcTime, nullable=False),
+    Index("cronfan_new_inputs_by_state", "state", "job", "run_id"),
+)
+
+# Not a column of the item: a handler under REPEATABLE READ could no longer complete a row that had changed meanwhile.
+progress = Table(
+    "cronfan_progress",
+    metadata,
+    Column("item_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("token", BigInteger),
+    Column("report", LongText),
 )

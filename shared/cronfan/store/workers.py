@@ -14,6 +14,7 @@ from cronfan.store import jobs, outcomes
 from cronfan.store.db.transaction import Tx, from_row
 from cronfan.store.outcomes import Outcome
 from cronfan.store.tables import items, workers
+from cronfan.store.upgrades import FORMAT
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Worker:
     jobs: list[str]
     threads: int
     alone: bool
+    """It runs isolated items, one at a time."""
     transport: str
     lease_seconds: float
     started_at: datetime
@@ -35,7 +37,7 @@ class Worker:
 def register(tx: Tx, worker: Worker) -> None:
     # An earlier try may have committed unheard.
     if lock(tx, worker.id) is None:
-        tx.execute(workers.insert().values(vars(worker) | {"jobs": json.dumps(worker.jobs)}))
+        tx.execute(workers.insert().values(vars(worker) | {"jobs": json.dumps(worker.jobs), "format": FORMAT}))
 
 
 def beat(tx: Tx, worker_id: int) -> bool:

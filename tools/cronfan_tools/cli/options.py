@@ -59,7 +59,7 @@ def period_key(app: App, job: str, typed: str | None) -> str | None:
         if runs.find(tx, job, key_text(typed, "period")):
             return typed
     if definition.timetable is None:
-        return typed if definition.after is None else period_key(app, definition.after, typed)
+        return period_key(app, definition.parents[0], typed) if definition.parents else typed
     zone, covers, named = definition.timetable.zone, definition.timetable.covers, precision(typed)
     if covers is None:
         return utc_text(parse_moment(typed, zone, now)) if named == "time" else typed

@@ -12,7 +12,7 @@ from cronfan import App
 from cronfan.admin import controls, reports
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.hooks import is_hook
-from cronfan.model.item_states import RunState
+from cronfan.model.run_states import RunState
 from cronfan.store import jobs, leader, schema, workers
 from cronfan_tools.cli.app_option import AppOption, app_reference, ready_app, users_app
 from cronfan_tools.cli.failures import describe

@@ -63,6 +63,6 @@ def _of_job(option: str | None, job: str) -> Timetable:
         with app.database.read() as tx:
             definition = definition_of(app, tx, job)
     if definition.timetable is None:
-        follows = f"; it runs after {definition.after!r}" if definition.after else ""
+        follows = f"; it runs after {' and '.join(map(repr, definition.parents))}" if definition.parents else ""
         raise UsageError(f"The job {job!r} has no schedule{follows}")
     return definition.timetable

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from cronfan.admin.reports import RunReport
 from cronfan.admin.status import JobStatus
-from cronfan.model.item_states import RunState
+from cronfan.model.run_states import RunState
 from cronfan.model.schedules import Period
 from cronfan.store.skips import Skip
 

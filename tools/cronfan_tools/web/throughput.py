@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from cronfan.admin.reports import RunReport
-from cronfan.model.item_states import RunState
+from cronfan.model.run_states import RunState
 
 _WINDOW_SECONDS = 60
 _SHORTEST_SECONDS = 2

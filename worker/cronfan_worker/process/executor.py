@@ -15,7 +15,6 @@ from cronfan.model.item_states import Ending
 from cronfan.model.text import error_text, traceback_text
 from cronfan.runtime import tracing
 from cronfan.runtime.command import Command
-from cronfan.store import outcomes
 from cronfan.store.db import endings
 from cronfan.store.db.database import Database
 from cronfan.store.outcomes import Outcome
@@ -89,18 +88,22 @@ class Executor:
         ctx._exit_if_forked(None)
 
     def _call(self, ctx: HandlerContext, task: Task) -> None:
-        result = task.origin.job._handler.call(ctx, task.item.payload)
+        job = task.origin.job
+        result = job._handler.call(ctx, task.item.payload)
         ctx._exit_if_forked(None)
         if result is not None and inspect.isawaitable(result):
             ctx._margin = _GENTLE_STOP_SECONDS
             ctx._move_deadline(ctx._deadline)
-            self._loop.run(ctx, result)
+            result = self._loop.run(ctx, result)
+        if job.definition.result:
+            task.result = job._handler.result_codec.encode(result)
 
     def _commit(self, ctx: HandlerContext, task: Task) -> None:
-        committed = ctx._session.commit(lambda tx: outcomes.complete_one(tx, task.item.id, task.origin.token))
+        committed = ctx._session.commit(task.complete)
         task.recorded = committed is not None
         if committed is False:
-            log.warning("The item was given to another worker meanwhile, so its writes were rolled back")
+            log.warning("The item was stopped or given to another worker, so its writes were rolled back")
+            task.outcome = Outcome(task.item.id, task.origin.token, Ending.RETURNED)
 
     def _outcome(self, ctx: HandlerContext, task: Task, error: BaseException | None, began: float) -> Outcome:
         outcome = partial(

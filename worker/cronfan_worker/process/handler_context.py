@@ -45,6 +45,7 @@ class HandlerContext(Context):
     def __init__(self, app: App, database: Database, task: Task, slots: SharedSlots, thread: int) -> None:
         item, origin = task.item, task.origin
         self.job, self.key, self.attempt = origin.job.name, item.key, item.attempts + 1
+        self.generation, self._handling = item.generation, origin.job.name
         self.period, self.first_attempt_at = origin.period, item.first_attempt_at
         self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
         self._task, self._slots, self._thread, self._pid = task, slots, thread, os.getpid()

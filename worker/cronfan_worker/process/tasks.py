@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from cronfan import Job, Period
+from cronfan.store import outcomes
 from cronfan.store.claims import Claimed
-from cronfan.store.outcomes import Outcome
+from cronfan.store.db.transaction import Tx
+from cronfan.store.outcomes import Completion, Outcome
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +19,8 @@ class Origin:
     claimed_at: float
     period: Period | None
     trace: str | None
+    feeds: bool
+    """Whether the job has followers that get an item for each of these."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,3 +33,13 @@ class Task:
     """None if the item is simply done."""
     recorded: bool = False
     """Set if the handler's own transaction has already completed the item."""
+    result: str | None = None
+    """What the handler returned, as JSON, if the job keeps results."""
+
+    @property
+    def completion(self) -> Completion:
+        return Completion(self.item.id, self.origin.token, self.result)
+
+    def complete(self, tx: Tx) -> bool:
+        """In the handler's own transaction. False if the claim was lost, or the item was told to stop."""
+        return bool(outcomes.complete(tx, self.origin.job.name, [self.completion], feeds=self.origin.feeds))

@@ -5,15 +5,15 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from functools import lru_cache
 from typing import Any
 
-from cronfan import App, Job, Period
+from cronfan import App, Job
 from cronfan.model.item_states import Ending, ItemState, ItemStatus
 from cronfan.runtime.processes import new_id, process_name
-from cronfan.store import claims, durations, jobs, outcomes, runs, workers
+from cronfan.store import claims, durations, jobs, limits, outcomes, runs, workers
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
+from cronfan.store.db.transaction import Tx
 from cronfan.store.durations import Histogram
 from cronfan.store.outcomes import Outcome
 from cronfan.store.workers import Worker
@@ -34,53 +34,50 @@ class WorkerStore:
         self._name = process_name()
         self._histograms: dict[str, Histogram] = defaultdict(Histogram)
         self._bookmarks: dict[str, tuple[datetime, float]] = {}
-        self._run = lru_cache(maxsize=256)(self._read_run)
 
     def register(self, job_names: Collection[str], threads: int, transport: str) -> None:
         lease = self._database.settings.lease_seconds
-        with self._database.write() as tx:
-            jobs.introduce(tx, {name: self._definitions[name] for name in job_names})
-            worker = Worker(
-                self._worker_id,
-                self._name,
-                sorted(job_names),
-                threads,
-                self._isolated,
-                transport,
-                lease,
-                tx.now,
-                tx.now,
-            )
-            workers.register(tx, worker)
+        details = self._worker_id, self._name, sorted(job_names), threads, self._isolated, transport, lease
+
+        def store(tx: Tx) -> None:
+            jobs.introduce_with_followers(tx, job_names, self._definitions)
+            workers.register(tx, Worker(*details, tx.now, tx.now))
+
+        self._database.transact(store)
 
     def claim(self, job: Job[Any], limit: int, ids: Sequence[int] | None) -> tuple[Claim, list[Task]]:
         since, until = self._bookmarks.pop(job.name, (None, 0.0))
         if time.monotonic() >= until:
             since, until = None, time.monotonic() + _BOOKMARK_SECONDS
         request = claims.Request(job.name, self._worker_id, new_id(), limit, self._isolated, ids, since)
-        if job.definition.limited:
-            with self._database.write() as tx:
-                claim = claims.claim_within_limits(tx, request, job.definition)
-        else:
-            with self._database.write_once() as tx:
-                claim = claims.claim(tx, request)
+        limited = job.definition.limited
+        with self._database.write() if limited else self._database.write_once() as tx:
+            claim = limits.claim(tx, request, job.definition) if limited else claims.claim(tx, request)
+            # Read afresh, on the claim's connection: after a restore or a failover, an id can be another run's.
+            periods = runs.periods_and_traces(tx, {item.run_id for item in claim.items})
         if claim.reached and claim.used == limit >= MAX_BATCH // 2:
             self._bookmarks[job.name] = claim.reached, until
         now = time.monotonic()
-        origins = {
-            run_id: Origin(job, request.token, now, *self._run(run_id))
-            for run_id in {item.run_id for item in claim.items}
-        }
+        origins = {run_id: Origin(job, request.token, now, *found, claim.feeds) for run_id, found in periods.items()}
         return claim, [Task(item, origins[item.run_id]) for item in sorted(claim.items)]
 
     def record(self, job: str, tasks: Sequence[Task]) -> None:
         """Commit the outcomes. After an error it can be called again: the tokens make a repeat harmless."""
-        if done := [(task.item.id, task.origin.token) for task in tasks if not task.outcome and not task.recorded]:
-            with self._database.write_once() as tx:
-                outcomes.complete(tx, done)
-        if others := [(task, task.outcome) for task in tasks if task.outcome]:
+        feeds = any(task.origin.feeds for task in tasks)
+        others = [(task, task.outcome) for task in tasks if task.outcome]
+        if completions := [task.completion for task in tasks if not task.outcome and not task.recorded]:
+            with self._database.write() if feeds else self._database.write_once() as tx:
+                done = outcomes.complete(tx, job, completions, feeds=feeds)
+            if len(done) < len(completions):
+                # An item that was told to stop cannot complete, and is still this worker's to end.
+                refused = {completion.item_id for completion in completions}.difference(done)
+                others += [
+                    (task, returned(task.item.id, task.origin.token)) for task in tasks if task.item.id in refused
+                ]
+        if others:
+            ended, definition = [outcome for _, outcome in others], self._definitions[job]
             with self._database.write() as tx:
-                moved = outcomes.record(tx, job, self._definitions[job], self._name, [outcome for _, outcome in others])
+                moved = outcomes.record(tx, job, definition, self._name, ended, feeds=feeds)
             for task, outcome in others:
                 if outcome.error and task.item.id in moved:
                     _log_failure(task, outcome, moved[task.item.id])
@@ -106,13 +103,6 @@ class WorkerStore:
         with self._database.write() as tx:
             if worker := workers.lock(tx, self._worker_id):
                 workers.retire(tx, worker, returned)
-
-    def _read_run(self, run_id: int) -> tuple[Period | None, str | None]:
-        if not run_id:
-            return None, None
-        with self._database.read() as tx:
-            run = runs.get(tx, run_id)
-        return run.period, run.trace
 
 
 def returned(item_id: int, token: int) -> Outcome:

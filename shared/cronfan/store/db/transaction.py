@@ -46,7 +46,7 @@ def array_text(numbers: Collection[int]) -> str:
 
 def from_row(kind: type[Record], row: Any, /, **converted: Any) -> Record:
     """A dataclass, filled from the columns that are named like its fields."""
-    return kind(**{name: getattr(row, name) for name in kind.__annotations__} | converted)
+    return kind(**{name: getattr(row, name) for name in kind.__annotations__ if name not in converted}, **converted)
 
 
 class Sql:

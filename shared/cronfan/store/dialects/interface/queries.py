@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sqlalchemy import ColumnElement, Executable, Table, literal, tuple_
 
@@ -40,16 +40,21 @@ class Batch:
     delay: float = 0
 
 
+class Completion(NamedTuple):
+    item_id: int
+    token: int
+    result: str | None = None
+    """As compact JSON, if the job keeps results."""
+
+
 class Queries(ABC):
     now_function: str | None = None
     """The server's time in SQL. Without a server, the time is this machine's."""
     rows_per_insert = 250
     skip_known_rows = "ON CONFLICT DO NOTHING"
     """Ends an INSERT so that it leaves rows that exist as they are. `{column}` stands for any of its columns."""
-    claim_from_outbox: str | None = None
-    claim_by_id: str | None = None
-    complete_items: str | None = None
-    """These three do in one statement what `claims` and `outcomes` otherwise do in several."""
+    single_statements = False
+    """Whether it has `claim` and `mark_done`, which do in one statement what otherwise takes a transaction."""
 
     def time_literal(self, moment: datetime) -> ColumnElement[datetime]:
         return literal(moment, UtcTime)
@@ -76,6 +81,14 @@ class Queries(ABC):
 
     def delete(self, table: Table, ids: Collection[int]) -> Executable:
         return table.delete().where(self.is_in(table.c.id, ids))
+
+    def claim(self, sql: PlainSql, may_run: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        """Rows of a claimed item, or of NULLs, followed by the claim's `used`, `reached` and `feeds`."""
+        raise NotImplementedError
+
+    def mark_done(self, sql: PlainSql, completions: Sequence[Completion]) -> list[int]:
+        """Returns the ids of the items whose claims still held."""
+        raise NotImplementedError
 
     @abstractmethod
     def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:

@@ -1,14 +1,14 @@
 """PostgreSQL's statements. Those on an item's way take arrays, so that a whole batch costs one round trip."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Text, any_, cast, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from cronfan.store.dialects.interface import plain_sql
-from cronfan.store.dialects.interface.queries import Batch, PlainSql, Queries
+from cronfan.store.dialects.interface.queries import Batch, Completion, PlainSql, Queries
 
 CHANNEL = "cronfan"
 _FIND = "SELECT key, id FROM cronfan_items WHERE job = :job AND run_id = :run_id AND key IN ({keys})"
@@ -35,20 +35,88 @@ SELECT
 FROM stored
 """
 
+_NOW = "coalesce(CAST(:now AS timestamptz), statement_timestamp())"
+# The lock on the worker's row makes a rescue wait for this claim, or this claim see that the rescue took place.
+_GATE = """
+gate AS MATERIALIZED (
+    SELECT feeds FROM cronfan_jobs
+    WHERE name = :job AND {may_run} AND EXISTS (SELECT FROM cronfan_workers WHERE id = :worker_id FOR KEY SHARE)
+)"""
+_TAKE_FROM_OUTBOX = f"""
+DELETE FROM cronfan_outbox WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM cronfan_outbox
+    WHERE job = :job AND lane = :lane AND due_at <= {_NOW} AND EXISTS (SELECT FROM gate)
+        AND due_at >= coalesce(CAST(:since AS timestamptz), '-infinity')
+    ORDER BY due_at, id LIMIT (SELECT :limit) FOR UPDATE SKIP LOCKED
+)) RETURNING item_id, due_at"""
+_TAKE_BY_ID = "SELECT unnest(CAST(:ids AS bigint[])) AS item_id, CAST(NULL AS timestamptz) AS due_at FROM gate"
+# IS TRUE hides the tests from the planner, which would else read every queued item when its statistics show none.
+_MARK_RUNNING = f"""
+claimed AS (
+    UPDATE cronfan_items
+    SET state = 'running', token = :token, worker_id = :worker_id, started_at = {_NOW},
+        first_attempt_at = coalesce(first_attempt_at, {_NOW})
+    WHERE id = ANY (ARRAY(SELECT item_id FROM taken)) AND (
+        job = :job AND state = 'queued' AND due_at <= {_NOW} AND alone = :isolated AND run_id <> ALL (ARRAY(
+            SELECT id FROM cronfan_runs WHERE job = :job AND phase = 'open' AND state = 'cancelled'
+        ))
+    ) IS TRUE
+    RETURNING id, run_id, attempts, generation, first_attempt_at, key, payload, trace
+)
+SELECT claimed.*, total.*
+FROM (SELECT count(*), min(due_at), (SELECT feeds FROM gate) FROM taken) AS total LEFT JOIN claimed ON true
+"""
+
+_SET_DONE = f"state = 'done', token = NULL, attempts = attempts + 1, finished_at = {_NOW}"
+_MARK_ONE_DONE = f"""
+UPDATE cronfan_items SET {_SET_DONE}, result = :result WHERE id = :item_id AND token = :token AND NOT stopping
+RETURNING id"""
+# Behind subqueries the arrays' sizes are hidden, so the planner always goes by the primary key.
+_MARK_DONE = f"""
+WITH completed AS (
+    UPDATE cronfan_items AS item SET {_SET_DONE}, result = claim.result
+    FROM unnest(
+        (SELECT CAST(:ids AS bigint[])),
+        (SELECT CAST(:tokens AS bigint[])),
+        (SELECT string_to_array(CAST(:results AS text), chr(10), ''))
+    ) AS claim (id, token, result)
+    WHERE item.id = claim.id AND item.token = claim.token AND NOT item.stopping
+    RETURNING item.id
+)
+SELECT array_agg(id) FROM completed
+"""
+
 
 class PostgreSQLQueries(Queries):
     now_function = "statement_timestamp()"
     rows_per_insert = 5000
+    single_statements = True
 
     def is_in(self, column: ColumnElement[int], numbers: Collection[int]) -> ColumnElement[bool]:
         # Behind a subquery the planner cannot see how many there are, and never prefers to read the whole table.
-        # An array as text is built many times faster than the driver adapts a list.
-        array, listed = ARRAY(BigInteger), "{" + ",".join(map(str, numbers)) + "}"
+        array, listed = ARRAY(BigInteger), _array(numbers)
         return column == any_(select(cast(literal(listed, Text), array)).scalar_subquery().cast(array))
 
     def first(self, count: int) -> Any:
         # With a limit that it cannot see, the planner walks the index even if its statistics are of an empty table.
         return select(literal(count)).scalar_subquery()
+
+    def claim(self, sql: PlainSql, may_run: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        ids = parameters["ids"]
+        take = _TAKE_FROM_OUTBOX if ids is None else _TAKE_BY_ID
+        statement = f"WITH {_GATE.format(may_run=may_run)}, taken AS ({take}), {_MARK_RUNNING}"
+        return sql.rows(statement, {**parameters, "ids": _array(ids or ()), "now": sql.set_time})
+
+    def mark_done(self, sql: PlainSql, completions: Sequence[Completion]) -> list[int]:
+        if len(completions) == 1:
+            # Each ctx.session transaction ends with this, which the server plans faster.
+            return [
+                item_id for (item_id,) in sql.rows(_MARK_ONE_DONE, completions[0]._asdict() | {"now": sql.set_time})
+            ]
+        ids, tokens, results = zip(*completions, strict=True)
+        lines = "\n".join(result or "" for result in results) if any(results) else None
+        parameters = {"ids": _array(ids), "tokens": _array(tokens), "results": lines, "now": sql.set_time}
+        return list(sql.rows(_MARK_DONE, parameters)[0][0] or ())
 
     def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:
         keys, payloads = zip(*batch.rows, strict=True)
@@ -69,3 +137,8 @@ class PostgreSQLQueries(Queries):
 
     def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:
         return dict(plain_sql.select_ids(sql, _FIND, job, run_id, keys))
+
+
+def _array(numbers: Collection[int]) -> str:
+    """An array as text, which is built many times faster than the driver adapts a list."""
+    return "{" + ",".join(map(str, numbers)) + "}"

@@ -1,0 +1,194 @@
+"""Carrying out a stored repair, one transaction at a time. A command and the leader can both do it, also in turns."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from cronfan.model.item_states import ItemState
+from cronfan.model.run_states import RunState
+from cronfan.store import (
+    audit,
+    item_changes,
+    items,
+    new_inputs,
+    outbox,
+    pipelines,
+    repairs,
+    run_transitions,
+    runs,
+)
+from cronfan.store.db.transaction import Tx
+from cronfan.store.item_changes import Locked
+from cronfan.store.items import Filter
+from cronfan.store.new_inputs import NewInput
+from cronfan.store.repairs import Action, Progress, Request, Stored
+from cronfan.store.runs import Run
+
+BATCH = 1000
+
+
+class _Changed(NamedTuple):
+    items: Sequence[Locked]
+    running: Sequence[Locked]
+
+
+def step(tx: Tx, job: str, *, wait: bool = True) -> bool:
+    """Take the job's first repair one step further. Returns whether there was one that nobody else held."""
+    repair_id = repairs.first_due(tx, job)
+    if repair_id is None or (repair := repairs.lock(tx, repair_id, wait=wait)) is None:
+        return False
+    progress: Progress | None
+    if not repair.progress.begun:
+        _begin(tx, repair.request, repair.progress.spared_runs)
+        progress = replace(
+            repair.progress, begun=True, asked_at=tx.now if repair.deferred else repair.progress.asked_at
+        )
+    elif repair.request.states and repair.progress.part < len(repair.request.match.parts()):
+        progress = _change_items(tx, repair)
+    else:
+        progress = _sweep_outbox(tx, job, repair.progress)
+    if progress is None:
+        repairs.remove(tx, repair.id)
+    else:
+        repairs.save(tx, repair.id, progress)
+    return True
+
+
+def runs_of(tx: Tx, match: Filter) -> list[Run]:
+    """The run that the filter names, or else all of the job's that have not succeeded."""
+    if match.run_id is not None:
+        return list(runs.by_id(tx, [match.run_id]).values())
+    return runs.in_states(tx, match.job, set(RunState) - {RunState.SUCCEEDED})
+
+
+def resumes(request: Request, run: Run) -> bool:
+    """Whether this retry also continues the run from where it was cancelled, or where its source failed."""
+    match = request.match
+    if run.life.pruned or replace(match, error=None).picks_items:
+        return False
+    if ItemState.CANCELLED in request.states:
+        return run.life.cancelling and match.error is None
+    return run.life.source_failed and (match.error or "").lower() in (run.error or "").lower()
+
+
+def _begin(tx: Tx, request: Request, spared: Collection[int]) -> None:
+    """Change the runs. While the repair is stored they cannot finish, so their items will be changed in time."""
+    match = request.match
+    if request.action is Action.RETRY:
+        wanted = [run.id for run in runs_of(tx, match) if resumes(request, run) and run.id not in spared]
+        for run in runs.by_id(tx, wanted, lock=True).values():
+            if resumes(request, run):
+                pipelines.resume(tx, run)
+    elif request.action is Action.RESCAN and match.run_id:
+        run = runs.get(tx, match.run_id, lock=True)
+        if not pipelines.first_pruned(tx, run):
+            _mark_fresh(tx, pipelines.rescan(tx, run))
+    elif request.action is Action.REDO and not match.picks_items:
+        stale = [match.run_id] if match.run_id else runs.stale_ids(tx, match.job)
+        for run in runs.by_id(tx, stale, lock=True).values():
+            _mark_fresh(tx, run)
+
+
+def _mark_fresh(tx: Tx, run: Run) -> None:
+    if not any(parent.life.is_open for parent in pipelines.parents(tx, run)):
+        run_transitions.mark_fresh(tx, run)
+
+
+def _change_items(tx: Tx, repair: Stored) -> Progress:
+    """Goes through the list once, newest first, so an item that comes back to the same state is not changed twice."""
+    request, progress = repair.request, repair.progress
+    batch = items.positions(tx, request.match.parts()[progress.part], request.states, BATCH, progress.before)
+    # The finisher and the pruner take the same lock, so they see a run before or after its items change.
+    locked_runs = runs.by_id(tx, {run_id for run_id, _ in batch}, lock=True)
+    spared = {*progress.spared_runs, *(run.id for run in locked_runs.values() if _out_of_reach(tx, request, run))}
+    locked = item_changes.lock(tx, [item_id for run_id, item_id in batch if run_id not in spared])
+    locked = [item for item in locked if item.state in request.states]
+    if request.action is Action.CANCEL:
+        changed = _cancel(tx, locked, stop=request.stop_running)
+        progress = _note_outbox_rows(progress, [item.due_at for item in locked if item.state == ItemState.QUEUED])
+    elif request.action is Action.RETRY:
+        changed = _retry(tx, request.match.job, locked)
+    else:
+        changed = _redo(tx, request, locked, progress.asked_at)
+    for run_id in sorted({item.run_id for item in (*changed.items, *changed.running)} & locked_runs.keys()):
+        (pipelines.reopen if request.action is Action.CANCEL else pipelines.revive)(tx, locked_runs[run_id])
+        if request.followers:
+            _defer_named_followers(tx, repair, locked_runs[run_id])
+    audit.count(tx, repair.id, len(changed.items), len(changed.running))
+    if len(batch) == BATCH:
+        return replace(progress, before=batch[-1])
+    return replace(progress, part=progress.part + 1, before=None)
+
+
+def _out_of_reach(tx: Tx, request: Request, run: Run) -> bool:
+    if request.action is Action.REDO:
+        return pipelines.first_pruned(tx, run) is not None
+    return request.action is Action.RETRY and run.life.pruned
+
+
+def _cancel(tx: Tx, locked: Sequence[Locked], *, stop: bool) -> _Changed:
+    changed = _Changed(*_split_off_running(locked))
+    item_changes.cancel(tx, _ids(changed.items))
+    item_changes.cancel_when_ended(tx, _ids(changed.running), stop=stop)
+    return changed
+
+
+def _retry(tx: Tx, job: str, locked: Sequence[Locked]) -> _Changed:
+    ended, running = _split_off_running(locked)
+    changed = _Changed([item for item in ended if not item.no_input], [item for item in running if item.cancelling])
+    item_changes.revive(tx, job, _ids(changed.items))
+    item_changes.take_back_cancel(tx, _ids(changed.running))
+    return changed
+
+
+def _redo(tx: Tx, request: Request, locked: Sequence[Locked], asked_at: datetime) -> _Changed:
+    job, (ended, running) = request.match.job, _split_off_running(locked)
+    inputs = new_inputs.of_items(tx, _ids(locked))
+    if request.match.stale:
+        ended = [item for item in ended if item.id in inputs]
+    else:
+        ended = [item for item in ended if item.finished_at and item.finished_at <= asked_at]
+    redone = set(new_inputs.redo(tx, job, _ids(ended), request.followers))
+    running = [item for item in running if item.id in inputs and inputs[item.id].payload is not None]
+    for item in running:
+        new_inputs.put(tx, job, item.run_id, {item.id: NewInput(inputs[item.id].payload, frozenset(request.followers))})
+    return _Changed([item for item in ended if item.id in redone], running)
+
+
+def _defer_named_followers(tx: Tx, repair: Stored, run: Run) -> None:
+    """Have the named jobs that follow with `after` redone, once this run and those that it feeds have succeeded."""
+    for follower in pipelines.followers(tx, run, lock=False):
+        if follower.parent_run_id is not None:
+            _defer_named_followers(tx, repair, follower)
+        elif follower.job in repair.request.followers and follower.life.started:
+            request = Request(
+                Action.REDO, Filter(follower.job, follower.id), (ItemState.DONE,), False, repair.request.followers
+            )
+            if not any(each.deferred and each.request == request for each in repairs.of_job(tx, follower.job)):
+                filters = {"named_by": repair.request.match.job}
+                entry = audit.add(tx, audit.actor_of(tx, repair.id), Action.REDO, follower.job, run.period.key, filters)
+                repairs.add(tx, entry, request, deferred=True)
+
+
+def _note_outbox_rows(progress: Progress, due_times: Sequence[datetime]) -> Progress:
+    times = [*due_times, *(progress.due_between or ())]
+    return replace(progress, due_between=(min(times), max(times))) if times else progress
+
+
+def _sweep_outbox(tx: Tx, job: str, progress: Progress) -> Progress | None:
+    """A limited job takes its outbox rows one by one, so those of cancelled items would hold up new work."""
+    if progress.due_between is None:
+        return None
+    start, end = progress.due_between
+    reached = outbox.discard_stale(tx, job, (start, progress.swept_to_id), end, 5 * BATCH)
+    return reached and replace(progress, due_between=(reached[0], end), swept_to_id=reached[1])
+
+
+def _split_off_running(locked: Sequence[Locked]) -> tuple[list[Locked], list[Locked]]:
+    running = [item for item in locked if item.state == ItemState.RUNNING]
+    return [item for item in locked if item.state != ItemState.RUNNING], running
+
+
+def _ids(locked: Sequence[Locked]) -> list[int]:
+    return [item.id for item in locked]

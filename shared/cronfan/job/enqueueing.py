@@ -1,0 +1,121 @@
+"""Giving a job items from the app's code."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from cronfan.admin import amendments
+from cronfan.admin.actors import Actor, actor
+from cronfan.durations import Duration, to_seconds
+from cronfan.errors import InvalidItem, UsageError
+from cronfan.job.base import JobBase
+from cronfan.runtime import tracing
+from cronfan.sources import Item, Key, key_text
+from cronfan.store import inserts
+from cronfan.store.db.callers import callers_transaction
+from cronfan.store.db.transaction import Tx
+
+Payload = TypeVar("Payload")
+
+
+class Enqueued(NamedTuple):
+    id: int
+    created: bool
+    """False if the job already had an item with this key."""
+
+
+class Enqueueing(JobBase, Generic[Payload]):
+    def enqueue(
+        self,
+        payload: Payload | None = None,
+        *,
+        key: Key | None = None,
+        session: object = None,
+        run_at: datetime | None = None,
+        delay: Duration | None = None,
+        period: str | None = None,
+        by: str | Actor | None = None,
+    ) -> Enqueued:
+        """Store one item. With `session`, it commits or rolls back with the caller's transaction.
+
+        With `period`, the item is added to that run, and the audit trail names `by`.
+        """
+        if period is not None and key is None:
+            raise UsageError(f"job {self.name!r}: an item of a period needs its key, or a repeat would add it twice")
+        if run_at is not None and delay is not None:
+            raise InvalidItem(f"job {self.name!r}: give run_at or delay, not both")
+        if run_at is not None and (not isinstance(run_at, datetime) or run_at.utcoffset() is None):
+            raise InvalidItem(f"job {self.name!r}: run_at must be a datetime with a time zone, not {run_at!r}")
+        seconds = 0 if delay is None else to_seconds(delay, "delay", allow_zero=True)
+        row = self._encode(_random_key() if key is None else key, payload)
+        batch = self._batch([row], run_at, seconds)
+        return self._store(batch, session)[0] if period is None else self._add_to_run(batch, session, period, actor(by))
+
+    async def enqueue_async(
+        self,
+        payload: Payload | None = None,
+        *,
+        key: Key | None = None,
+        session: Any = None,
+        run_at: datetime | None = None,
+        delay: Duration | None = None,
+        period: str | None = None,
+        by: str | Actor | None = None,
+    ) -> Enqueued:
+        """`enqueue` for async code; `session` is an AsyncSession or AsyncConnection."""
+
+        def store(sync_session: object) -> Enqueued:
+            return self.enqueue(
+                payload, key=key, session=sync_session, run_at=run_at, delay=delay, period=period, by=by
+            )
+
+        if session is None:
+            return await asyncio.to_thread(store, None)
+        if not hasattr(session, "run_sync"):
+            raise UsageError(
+                "enqueue_async takes an AsyncSession or AsyncConnection; with other sessions, call enqueue"
+            )
+        result: Enqueued = await session.run_sync(store)
+        return result
+
+    def enqueue_many(self, items: Iterable[Item | Payload], *, session: object = None) -> list[Enqueued]:
+        """Store all of the items or none. A bare payload gets a random key."""
+        rows = [
+            self._encode(item.key, item.payload) if isinstance(item, Item) else self._encode(_random_key(), item)
+            for item in items
+        ]
+        return self._store(self._batch(rows), session) if rows else []
+
+    def _encode(self, key: object, payload: object) -> tuple[str, str]:
+        """A key and a payload as they are stored."""
+        try:
+            return key_text(key), self._handler.codec.encode(payload)
+        except InvalidItem as error:
+            raise InvalidItem(f"job {self.name!r}: {error}") from None
+
+    def _batch(self, rows: list[tuple[str, str]], run_at: datetime | None = None, delay: float = 0) -> inserts.Batch:
+        if parent := self.definition.each:
+            raise UsageError(f"The job {self.name!r} gets its items from {parent!r}, through each; enqueue there")
+        return inserts.Batch(self.name, rows, trace=tracing.current_trace(), run_at=run_at, delay=delay)
+
+    def _store(self, batch: inserts.Batch, session: object) -> list[Enqueued]:
+        with callers_transaction(self._app.database, session, single_row=len(batch.rows) == 1) as sql:
+            created, ids = inserts.add_or_find(sql, batch)
+        return [Enqueued(ids[key], created.pop(key, None) is not None) for key, _ in batch.rows]
+
+    def _add_to_run(self, batch: inserts.Batch, session: object, period: str, by: Actor) -> Enqueued:
+        def add(tx: Tx) -> Enqueued:
+            return Enqueued(*amendments.add_item(self._app, tx, batch, period, by))
+
+        if session is None:
+            return self._app.database.transact(add)
+        with callers_transaction(self._app.database, session, single_row=False) as sql:
+            if isinstance(sql, Tx):
+                return add(sql)
+        raise UsageError("An item of a period cannot join Django's transaction; enqueue it without a session")
+
+
+def _random_key() -> str:
+    return os.urandom(16).hex()

@@ -1,0 +1,147 @@
+"""Reading a job's items and results from the app's code."""
+
+import asyncio
+import json
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from cronfan.admin import history, reports
+from cronfan.admin.history import HistoryEntry
+from cronfan.context import current_context
+from cronfan.durations import Duration, to_seconds
+from cronfan.errors import InvalidItem, UsageError
+from cronfan.job.base import JobBase
+from cronfan.model import followers
+from cronfan.model.item_states import ItemState
+from cronfan.model.payloads import PayloadCodec
+from cronfan.model.schedules import Period
+from cronfan.sources import Key
+from cronfan.store import results
+from cronfan.store.db.transaction import from_row
+from cronfan.store.items import Progress
+
+Payload = TypeVar("Payload")
+Result = TypeVar("Result")
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.25
+
+
+@dataclass(frozen=True)
+class ItemInfo(Generic[Payload, Result]):
+    """A payload or result that no longer fits the handler's annotation is given as plain JSON."""
+
+    id: int
+    key: str
+    period: str | None
+    state: ItemState
+    attempts: int
+    generation: int
+    payload: Payload
+    result: Result | None
+    progress: Progress | None
+    last_error: str | None
+    finished_at: datetime | None
+
+
+class Reading(JobBase, Generic[Payload, Result]):
+    def get(
+        self, key: Key | None = None, period: str | None = None, *, id: int | None = None
+    ) -> ItemInfo[Payload, Result] | None:
+        """The item with this key in that period, or without one the enqueued item. Or else the item with this id."""
+        if (key is None) == (id is None) or (id is not None and period is not None):
+            raise UsageError(f"job {self.name!r}: name an item by its key, perhaps with a period, or by its id alone")
+        if (item := reports.find_item(self._app, self.name, key, period, id)) is None:
+            return None
+        payload = _typed(self._handler.codec, item.payload)
+        result = None if item.result is None else _typed(self._handler.result_codec, item.result)
+        return from_row(ItemInfo, item, payload=payload, result=result)
+
+    async def get_async(
+        self, key: Key | None = None, period: str | None = None, *, id: int | None = None
+    ) -> ItemInfo[Payload, Result] | None:
+        return await asyncio.to_thread(self.get, key, period, id=id)
+
+    def wait(
+        self,
+        key: Key | None = None,
+        period: str | None = None,
+        *,
+        id: int | None = None,
+        timeout: Duration | None = None,
+    ) -> ItemInfo[Payload, Result]:
+        """The item once it is done, dead or cancelled, or else TimeoutError. It need not exist yet."""
+        waiter = _Waiter(self, key, period, id, timeout)
+        while (item := waiter.look()) is None:
+            time.sleep(waiter.pause)
+        return item
+
+    async def wait_async(
+        self,
+        key: Key | None = None,
+        period: str | None = None,
+        *,
+        id: int | None = None,
+        timeout: Duration | None = None,
+    ) -> ItemInfo[Payload, Result]:
+        waiter = _Waiter(self, key, period, id, timeout)
+        while (item := await asyncio.to_thread(waiter.look)) is None:
+            await asyncio.sleep(waiter.pause)
+        return item
+
+    def history(self, key: Key, *, limit: int = history.DEFAULT_LIMIT) -> list[HistoryEntry]:
+        """What became of the key in each period, newest first."""
+        return history.history(self._app, self.name, key, limit=limit)
+
+    def _results(self, period: Period | None, reader: str) -> Iterator[tuple[str, Result]]:
+        if not self.definition.result:
+            raise UsageError(f"The job {self.name!r} keeps no results; give it result=True")
+        if period is None:
+            raise UsageError(f"Results are read by period, and an enqueued item has none; use {self.name}.get(key)")
+        if self.name in followers.fed_by([reader], self._app.definitions()):
+            raise UsageError(f"The run of {self.name} cannot end before that of {reader}, which would wait for it")
+        decode = self._handler.result_codec.decode
+        return ((key, decode(stored)) for key, stored in results.read(self._app.database, self.name, period.key))
+
+
+class _Waiter(Generic[Payload, Result]):
+    def __init__(
+        self,
+        job: Reading[Payload, Result],
+        key: Key | None,
+        period: str | None,
+        id: int | None,
+        timeout: Duration | None,
+    ) -> None:
+        self._job, self._key, self._period, self._id = job, key, period, id
+        seconds = math.inf if timeout is None else to_seconds(timeout, "timeout", allow_zero=True)
+        self._deadline = time.monotonic() + seconds
+        self.pause = _FIRST_PAUSE_SECONDS
+
+    def look(self) -> ItemInfo[Payload, Result] | None:
+        """The item if it has ended. Otherwise `pause` says when to look again."""
+        if drain := self._job._app._drain:
+            # In the test kit nothing happens between two looks, so one has to do.
+            self._deadline = 0
+            if current_context.get() is None:
+                drain()
+        item = self._job.get(self._key, self._period, id=self._id)
+        if item is not None and item.state not in (ItemState.QUEUED, ItemState.RUNNING):
+            return item
+        if (left := self._deadline - time.monotonic()) <= 0:
+            name = self._id if self._key is None else self._key
+            raise TimeoutError(
+                f"The item {name!r} of {self._job.name} {f'is still {item.state}' if item else 'does not exist'}"
+            )
+        self.pause = min(1.5 * self.pause, _LONGEST_PAUSE_SECONDS, left)
+        return None
+
+
+def _typed(codec: PayloadCodec, plain: Any) -> Any:
+    try:
+        return codec.decode(json.dumps(plain))
+    except InvalidItem:
+        return plain

@@ -1,0 +1,68 @@
+"""The audit trail: one row for each thing that a person or a program did, written with the change."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+
+from cronfan.store.db.transaction import Tx, from_row
+from cronfan.store.tables import audit
+
+
+class Actor(NamedTuple):
+    name: str
+    via: str
+    """`cli`, `web` or `python`, or `leader` for what the leader finishes unasked."""
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    at: datetime
+    actor: str
+    via: str
+    action: str
+    job: str
+    period: str | None
+    filters: dict[str, Any]
+    items: int
+
+
+def add(
+    tx: Tx,
+    actor: Actor,
+    action: str,
+    job: str,
+    period: str | None = None,
+    filters: Mapping[str, Any] | None = None,
+    items: int = 0,
+) -> int:
+    """Filters that are None or False are left out."""
+    given = {name: value for name, value in (filters or {}).items() if value is not None and value is not False}
+    values = {"action": action, "job": job, "period": period, "filters": json.dumps(given), "items": items}
+    key = tx.execute(audit.insert().values(at=tx.now, actor=actor.name, via=actor.via, **values)).inserted_primary_key
+    return int(key[0])
+
+
+def count(tx: Tx, entry_id: int, items: int, running: int = 0) -> None:
+    """Add the items that a further batch has changed, and the running ones that it has marked."""
+    if items or running:
+        update = audit.update().where(audit.c.id == entry_id)
+        tx.execute(update.values(items=audit.c["items"] + items, running=audit.c.running + running))
+
+
+def counts(tx: Tx, entry_id: int) -> tuple[int, int]:
+    items, running = tx.execute(select(audit.c["items"], audit.c.running).where(audit.c.id == entry_id)).one()
+    return items, running
+
+
+def actor_of(tx: Tx, entry_id: int) -> Actor:
+    return Actor(*tx.execute(select(audit.c.actor, audit.c.via).where(audit.c.id == entry_id)).one())
+
+
+def newest(tx: Tx, job: str | None, limit: int) -> list[AuditEntry]:
+    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
+    rows = tx.execute(query if job is None else query.where(audit.c.job == job))
+    return [from_row(AuditEntry, row, filters=json.loads(row.filters)) for row in rows]

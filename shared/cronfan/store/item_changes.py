@@ -1,0 +1,86 @@
+"""What repairs do to items. The caller locks the items first, and chooses among them by what it then sees."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from cronfan.model.item_states import ItemState, Lane
+from cronfan.store import inserts, outbox
+from cronfan.store.db.transaction import Tx
+from cronfan.store.outbox import OutboxRow
+from cronfan.store.tables import items
+
+
+class Locked(NamedTuple):
+    id: int
+    run_id: int
+    key: str
+    state: str
+    due_at: datetime
+    first_attempt_at: datetime | None
+    finished_at: datetime | None
+    cancelling: bool
+    no_input: bool
+    redo_followers: str | None
+
+
+def lock(tx: Tx, ids: Collection[int]) -> list[Locked]:
+    query = select(*items.c[Locked._fields]).where(tx.dialect.is_in(items.c.id, ids)).order_by(items.c.id)
+    return [Locked._make(row) for row in tx.execute(tx.dialect.using(query.with_for_update(), items))] if ids else []
+
+
+def revive(tx: Tx, job: str, ids: Collection[int], **more: Any) -> None:
+    """Queue the items again, with a fresh set of attempts."""
+    fresh = {"attempts": 0, "interruptions": 0, "alone": False, "cancelling": False, "no_input": False}
+    _set(tx, ids, state=ItemState.QUEUED, due_at=tx.now, finished_at=None, **fresh, **more)
+    outbox.add(tx, job, [OutboxRow(item_id, tx.now, Lane.WORK) for item_id in ids])
+
+
+def start_generation(tx: Tx, job: str, ids: Collection[int], followers: Collection[str]) -> None:
+    """Queue the items as new work, under a new idempotency key."""
+    forgotten = {"first_attempt_at": None, "result": None, "last_error": None}
+    revive(tx, job, ids, generation=items.c.generation + 1, redo_followers=json.dumps(sorted(followers)), **forgotten)
+
+
+def name_followers(tx: Tx, ids: Collection[int], followers: Collection[str]) -> None:
+    _set(tx, ids, redo_followers=json.dumps(sorted(followers)))
+
+
+def set_payloads(tx: Tx, payloads: Mapping[int, str]) -> None:
+    if rows := [{"item_id": item_id, "payload": payload} for item_id, payload in payloads.items()]:
+        tx.execute(items.update().where(items.c.id == bindparam("item_id")).values(no_input=False), rows)
+
+
+def cancel(tx: Tx, ids: Collection[int]) -> None:
+    _set(tx, ids, state=ItemState.CANCELLED, finished_at=tx.now)
+
+
+def cancel_when_ended(tx: Tx, ids: Collection[int], *, stop: bool) -> None:
+    """The running items never retry. With `stop`, their handlers are told to end, and cannot complete them."""
+    _set(tx, ids, cancelling=True, **({"stopping": True} if stop else {}))
+
+
+def take_back_cancel(tx: Tx, ids: Collection[int]) -> None:
+    """An order to stop stands, since the handler may have left its work half done. Its item then runs again."""
+    _set(tx, ids, cancelling=False)
+
+
+def end_without_input(tx: Tx, ids: Collection[int], state: ItemState, error: str) -> None:
+    _set(tx, ids, state=state, finished_at=tx.now, no_input=True, last_error=error)
+
+
+def add_cancelled(tx: Tx, job: str, run_id: int, rows: Sequence[tuple[str, str]]) -> dict[str, int]:
+    """Store new items as cancelled, and return their ids by key. The caller has locked their parents' items."""
+    known = inserts.find(tx, job, run_id, [key for key, _ in rows])
+    if new := [{"key": key, "payload": payload} for key, payload in rows if key not in known]:
+        times = dict.fromkeys(("created_at", "due_at", "finished_at"), tx.now)
+        tx.execute(items.insert().values(job=job, run_id=run_id, state=ItemState.CANCELLED, **times), new)
+    return inserts.find(tx, job, run_id, [row["key"] for row in new])
+
+
+def _set(tx: Tx, ids: Collection[int], **values: Any) -> None:
+    if ids:
+        tx.execute(items.update().where(tx.dialect.is_in(items.c.id, ids)).values(values))

@@ -1,0 +1,35 @@
+"""Work that a killed command, an old process or a race has left for the leader. One statement asks for all of it."""
+
+from enum import Enum
+from typing import Any
+
+from sqlalchemy import select
+
+from cronfan.store import links, new_inputs, repairs, runs, upgrades
+from cronfan.store.db.transaction import Tx
+
+
+class LooseEnd(Enum):
+    HOLD = "hold"
+    REPAIR = "repair"
+    CANCELLED_RUN = "cancelled run"
+    NEW_INPUT = "new input"
+    FED_RUN = "fed run"
+    FOLLOWER = "follower"
+
+
+_QUERIES: dict[LooseEnd, Any] = {
+    LooseEnd.HOLD: upgrades.OUT_OF_STEP,
+    LooseEnd.REPAIR: repairs.DUE.distinct(),
+    LooseEnd.CANCELLED_RUN: runs.CANCELLED_WITH_QUEUED_ITEMS,
+    LooseEnd.NEW_INPUT: new_inputs.READY,
+    LooseEnd.FED_RUN: runs.FED_TO_THE_END,
+    LooseEnd.FOLLOWER: links.BEHIND,
+}
+_ANY = select(*(query.exists() for query in _QUERIES.values()))
+
+
+def find(tx: Tx, limit: int) -> dict[LooseEnd, list[Any]]:
+    """For each kind of which there are any, up to `limit` rows of its query."""
+    present = [kind for kind, found in zip(_QUERIES, tx.execute(_ANY).one(), strict=True) if found]
+    return {kind: list(tx.execute(_QUERIES[kind].limit(limit))) for kind in present}

@@ -1,0 +1,101 @@
+"""New payloads for items that had already been attempted when their parent's item was redone."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import func, select
+
+from cronfan.model.item_states import InputState, ItemState
+from cronfan.store import item_changes
+from cronfan.store.db.transaction import Tx
+from cronfan.store.tables import items, new_inputs, runs
+
+_state_of_item = select(items.c.state).where(items.c.id == new_inputs.c.item_id).scalar_subquery()
+READY = select(new_inputs.c.job, new_inputs.c.run_id, new_inputs.c.item_id).where(
+    new_inputs.c.state == InputState.PENDING, _state_of_item != ItemState.RUNNING
+)
+
+
+@dataclass(frozen=True)
+class NewInput:
+    payload: str | None
+    followers: frozenset[str] | None
+    """If the item is to be redone with it: the followers that are to be redone in turn."""
+
+
+@dataclass(frozen=True)
+class Stale:
+    job: str
+    period: str | None
+    since: datetime
+    items: int | None
+    """None if the run is stale as a whole, because a run that it follows with `after` has changed."""
+
+
+def of_items(tx: Tx, ids: Collection[int]) -> dict[int, NewInput]:
+    c = new_inputs.c
+    rows = tx.execute(select(c.item_id, c.payload, c.redo_followers).where(tx.dialect.is_in(c.item_id, ids)))
+    return {
+        item_id: NewInput(payload, frozenset(json.loads(names)) if names else None) for item_id, payload, names in rows
+    }
+
+
+def stale_ids(tx: Tx, ids: Collection[int]) -> set[int]:
+    c = new_inputs.c
+    query = select(c.item_id).where(tx.dialect.is_in(c.item_id, ids), c.state == InputState.STALE)
+    return set(tx.execute(query).scalars())
+
+
+def put(tx: Tx, job: str, run_id: int, inputs: Mapping[int, NewInput]) -> None:
+    discard(tx, inputs)
+    rows = [
+        {
+            "item_id": item_id,
+            "payload": new.payload,
+            "state": InputState.STALE if new.followers is None else InputState.PENDING,
+            "redo_followers": None if new.followers is None else json.dumps(sorted(new.followers)),
+        }
+        for item_id, new in inputs.items()
+    ]
+    if rows:
+        tx.execute(new_inputs.insert().values(job=job, run_id=run_id, since=tx.now), rows)
+
+
+def redo(tx: Tx, job: str, ids: Collection[int], followers: Collection[str]) -> list[int]:
+    """Redo locked items that are not running, with their newest payloads. Returns those that have one."""
+    inputs = of_items(tx, ids)
+    ids = [item_id for item_id in ids if item_id not in inputs or inputs[item_id].payload is not None]
+    payloads = {item_id: new.payload for item_id, new in inputs.items() if new.payload is not None}
+    item_changes.set_payloads(tx, payloads)
+    discard(tx, payloads)
+    item_changes.start_generation(tx, job, ids, followers)
+    return ids
+
+
+def discard(tx: Tx, ids: Collection[int]) -> None:
+    if ids:
+        tx.execute(new_inputs.delete().where(tx.dialect.is_in(new_inputs.c.item_id, ids)))
+
+
+def dismiss(tx: Tx, job: str, run_id: int) -> int:
+    """The payloads stay, so that a later redo still uses them."""
+    c = new_inputs.c
+    update = new_inputs.update().where(c.state == InputState.STALE, c.job == job, c.run_id == run_id)
+    return int(tx.execute(update.values(state=InputState.DISMISSED)).rowcount)
+
+
+def stale(tx: Tx, job: str | None = None) -> list[Stale]:
+    """The stale runs of one job or of all, and stale enqueued items under the period None."""
+    c = new_inputs.c
+    groups = select(c.job, c.run_id, func.min(c.since).label("since"), func.count().label("number"))
+    groups = groups.where(c.state == InputState.STALE, *([c.job == job] if job else [])).group_by(c.job, c.run_id)
+    found = groups.subquery().c
+    period = select(runs.c.period).where(runs.c.id == found.run_id).scalar_subquery()
+    with_items = [Stale(*row) for row in tx.execute(select(found.job, period, found.since, found.number))]
+    whole = select(runs.c.job, runs.c.period, runs.c.stale_since).where(runs.c.stale_since.is_not(None))
+    return with_items + [
+        Stale(name, key, since, None)
+        for name, key, since in tx.execute(whole.where(runs.c.job == job) if job else whole)
+    ]

@@ -1,0 +1,120 @@
+"""Repairs that have been asked for and are not finished. Those of one job are carried out in the order of their ids."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import exists, func, select
+
+from cronfan.model.item_states import ItemState
+from cronfan.model.run_states import Phase, RunState
+from cronfan.store.db.transaction import Tx
+from cronfan.store.items import Filter, Position
+from cronfan.store.tables import links, repairs, runs
+
+
+class Action(StrEnum):
+    RETRY = "retry"
+    CANCEL = "cancel"
+    REDO = "redo"
+    RESCAN = "rescan"
+
+
+@dataclass(frozen=True)
+class Request:
+    action: Action
+    match: Filter
+    states: tuple[ItemState, ...] = ()
+    """Those in which it looks for items."""
+    stop_running: bool = False
+    followers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Progress:
+    asked_at: datetime
+    """A redo leaves alone the items that ended later."""
+    begun: bool = False
+    part: int = 0
+    """How many parts of the filter are finished."""
+    before: Position | None = None
+    due_between: tuple[datetime, datetime] | None = None
+    """When the queued items that were cancelled had been due, which is where their outbox rows lie."""
+    swept_to_id: int = 0
+    spared_runs: tuple[int, ...] = ()
+    """Runs that were cancelled after this repair was asked for."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    id: int
+    deferred: bool
+    request: Request
+    progress: Progress
+
+
+_run, _parent = runs.alias("run").c, runs.alias("parent").c
+_A_PARENT_HAS_NOT_SUCCEEDED = exists().where(
+    _run.id == repairs.c.run_id,
+    links.c.follower == _run.job,
+    _parent.job == links.c.parent,
+    _parent.period == _run.period,
+    (_parent.phase == Phase.OPEN) | (_parent.state != RunState.SUCCEEDED),
+)
+DUE = select(repairs.c.job).where(~repairs.c.deferred | ~_A_PARENT_HAS_NOT_SUCCEEDED)
+
+
+def add(tx: Tx, entry_id: int, request: Request, *, deferred: bool = False) -> None:
+    """The caller holds the job's lock."""
+    row = {"job": request.match.job, "run_id": request.match.run_id, "deferred": deferred}
+    tx.execute(repairs.insert().values(id=entry_id, request=_json(request), progress=_json(Progress(tx.now)), **row))
+
+
+def of_job(tx: Tx, job: str) -> list[Stored]:
+    return [_stored(row) for row in tx.execute(select(repairs).where(repairs.c.job == job).order_by(repairs.c.id))]
+
+
+def first_due(tx: Tx, job: str) -> int | None:
+    """One that has begun goes on before a deferred one starts."""
+    query = DUE.with_only_columns(repairs.c.id).where(repairs.c.job == job).order_by(repairs.c.deferred, repairs.c.id)
+    found: int | None = tx.execute(query.limit(1)).scalar()
+    return found
+
+
+def is_due(tx: Tx, repair_id: int) -> bool:
+    return tx.execute(DUE.where(repairs.c.id == repair_id)).first() is not None
+
+
+def any_for_run(tx: Tx, job: str, run_id: int) -> bool:
+    query = select(repairs.c.id).where(repairs.c.job == job, func.coalesce(repairs.c.run_id, run_id) == run_id)
+    return tx.execute(query.limit(1)).first() is not None
+
+
+def lock(tx: Tx, repair_id: int, *, wait: bool = True) -> Stored | None:
+    row = tx.execute(select(repairs).where(repairs.c.id == repair_id).with_for_update(skip_locked=not wait)).first()
+    return _stored(row) if row else None
+
+
+def save(tx: Tx, repair_id: int, progress: Progress, *, deferred: bool = False) -> None:
+    tx.execute(repairs.update().where(repairs.c.id == repair_id).values(progress=_json(progress), deferred=deferred))
+
+
+def remove(tx: Tx, repair_id: int) -> None:
+    tx.delete(repairs, [repair_id])
+
+
+def _stored(row: Any) -> Stored:
+    request, progress = _adapter(Request).validate_json(row.request), _adapter(Progress).validate_json(row.progress)
+    return Stored(row.id, row.deferred, request, progress)
+
+
+def _json(value: Any) -> str:
+    return _adapter(value.__class__).dump_json(value).decode()
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

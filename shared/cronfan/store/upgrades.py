@@ -1,0 +1,48 @@
+"""Keeping jobs with new options away from processes of format 1, which would drop their results and followers.
+
+Those processes know only one way to leave a job alone, so it is paused, and marked as paused for this reason.
+"""
+
+from collections.abc import Mapping
+
+from sqlalchemy import exists, func, or_, select
+
+from cronfan.model.definition import Definition
+from cronfan.store.db.transaction import Tx
+from cronfan.store.tables import jobs, leader, workers
+
+FORMAT = 2
+
+# A dead worker counts until the leader has given it up, since it may only be frozen.
+OLD_WORKER_LIVES = exists().where(workers.c.format < FORMAT)
+_LEADER_IS_OLD = leader.c.holder.is_not(None) & (func.coalesce(leader.c.format_2_term, 0) != leader.c.term)
+_OLD_PROCESS_LIVES = or_(OLD_WORKER_LIVES, exists().where(_LEADER_IS_OLD))
+_MUST_WAIT = (jobs.c.needs_format_2 | jobs.c.feeds) & _OLD_PROCESS_LIVES
+_TO_HOLD = ~jobs.c.paused & _MUST_WAIT
+_TO_RELEASE = jobs.c.awaits_upgrade & ~_MUST_WAIT
+OUT_OF_STEP = select(jobs.c.name).where(_TO_HOLD | _TO_RELEASE)
+
+
+def old_processes(tx: Tx) -> list[str]:
+    """Their names, as `status` shows them."""
+    names = select(workers.c.name).where(workers.c.format < FORMAT)
+    return sorted([*tx.execute(names).scalars(), *tx.execute(select(leader.c.name).where(_LEADER_IS_OLD)).scalars()])
+
+
+def define(tx: Tx, definitions: Mapping[str, Definition]) -> None:
+    for name, marked in tx.execute(select(jobs.c.name, jobs.c.needs_format_2).order_by(jobs.c.name)).all():
+        definition = definitions.get(name)
+        if definition and (needed := bool(definition.result or definition.each or definition.after_all)) != marked:
+            tx.execute(jobs.update().where(jobs.c.name == name).values(needs_format_2=needed))
+    review_holds(tx)
+
+
+def review_holds(tx: Tx) -> None:
+    for name in tx.execute(OUT_OF_STEP.order_by(jobs.c.name)).scalars().all():
+        hold_or_release(tx, name)
+
+
+def hold_or_release(tx: Tx, job: str) -> None:
+    tx.execute(jobs.update().where(jobs.c.name == job, _TO_RELEASE).values(paused=False, awaits_upgrade=False))
+    tx.execute(jobs.update().where(jobs.c.name == job, _TO_HOLD).values(paused=True, awaits_upgrade=True))
+    tx.wake(job)
