@@ -5,6 +5,8 @@ from uuid import UUID
 
 from cronfan import App, Item, Reject, Retry
 
+PAUSED = ("invoices:on_finish", "app:on_dead", "offers")
+
 
 def shop(*, broken, hourly="0 * * * *"):
     """The app, and a list of its calls. While it is `broken`, work stops in every state that can be stored."""
@@ -38,4 +40,12 @@ def shop(*, broken, hourly="0 * * * *"):
     app.job("sync", schedule=hourly, catch_up="all", start="2026-03-01T01:00")(lambda ctx: note(ctx))
     app.job("expire", schedule=timedelta(hours=1), catch_up="latest", start="2026-02-28")(lambda ctx: note(ctx))
     app.job("export")(lambda ctx, order: note(ctx, ctx.key, order))
+
+    # The dumps hold work of these jobs from revision 0002 on.
+    @app.job("quotes", result=True)
+    def quote(ctx) -> dict[str, int]:
+        return {"cents": 1250}
+
+    app.job("offers", each=quote)(lambda ctx, quoted: note(ctx, quoted))
+    app.job("totals", after=["quotes", "offers"])(lambda ctx: note(ctx, list(ctx.results(quote))))
     return app, calls

@@ -13,7 +13,7 @@ from cronfan.admin.reports import Selection
 from cronfan.broker import messages
 from cronfan.store import schema
 from cronfan_tools.testing import Harness
-from tests.formats.shop import shop
+from tests.formats.shop import PAUSED, shop
 
 DUMPS = sorted(Path(__file__).parent.glob("*.sql"))
 
@@ -36,8 +36,8 @@ def test_stored_work_is_finished_from_where_it_stopped(dump, tmp_path):
             ("fanning_out", 1),
             ("failed", 2),
         ]
-        for hook in ("invoices:on_finish", "app:on_dead"):
-            controls.resume(app, hook)
+        for job in PAUSED:
+            controls.resume(app, job)
         repairs.retry(app, Selection("invoices"))
         harness.advance(minutes=40)
 
@@ -59,6 +59,8 @@ def test_stored_work_is_finished_from_where_it_stopped(dump, tmp_path):
         ("expire", "2026-03-01T03:00:00Z"),
         ("export", None, "order-7", {"order": 7}),
     ]
+    if dump.stem >= "0002":
+        expected += [("offers", "spring", {"cents": 1250}), ("totals", "spring", [("spring", {"cents": 1250})])]
     assert len(calls) == len(expected) and [call for call in expected if call not in calls] == []
 
 
