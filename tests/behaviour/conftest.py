@@ -53,7 +53,10 @@ class BrokerStage(Stage):
 
 def pytest_generate_tests(metafunc):
     if "setup" in metafunc.fixturenames:
-        mark = setups("sqlite", "postgres", "postgres+rabbitmq", "mysql", "mariadb")
+        usual = getattr(
+            metafunc.module, "USUAL_SETUPS", ["sqlite", "postgres", "postgres+rabbitmq", "mysql", "mariadb"]
+        )
+        mark = setups(*usual)
         metafunc.parametrize(*mark.args)
 
 
