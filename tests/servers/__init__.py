@@ -8,6 +8,7 @@ Each listens on loopback, keeps its data in a temporary folder, and ends with th
         postgres.start()
 """
 
+from .disk import SmallDisk
 from .mysql import MariaDB, MySQL
 from .pgbouncer import PgBouncer
 from .ports import free_port
@@ -25,6 +26,7 @@ __all__ = [
     "Proxy",
     "RabbitCluster",
     "RabbitMQ",
+    "SmallDisk",
     "Unavailable",
     "cache_folder",
     "find_program",

@@ -4,9 +4,10 @@ from sqlalchemy.exc import DBAPIError
 
 from cronfan import App
 from cronfan.admin.status import Status, status
-from cronfan.errors import SetupError
+from cronfan.errors import ConfigError, SetupError
 from cronfan.store import schema
 from cronfan.store.db.database import Database
+from cronfan.store.db.engines import MissingDriver
 from cronfan.store.db.listener import hears_notifications
 from cronfan_tools.doctor.finding import Finding
 
@@ -28,6 +29,11 @@ _CAUSES = (
         "Create the database or the user, or correct CRONFAN_DATABASE_URL.",
     ),
     (
+        ("certificate", "CERTIFICATE", "SSL is required", "SSL was required"),
+        "TLS with the database failed",
+        "Name the server's CA in CRONFAN_DATABASE_URL, use the host name of its certificate, or turn its TLS on.",
+    ),
+    (
         ("not a database", "unable to open", "readonly database"),
         "The SQLite file cannot be used",
         "Point CRONFAN_DATABASE_URL at a SQLite file that this user may write, in a folder that it may write.",
@@ -40,31 +46,32 @@ def check_database(app: App) -> tuple[list[Finding], Status | None]:
     """Also returns the system's status, if that can be read."""
     database = app.database
     try:
-        database.engine()
-    except SetupError as error:
-        return [_unopened(database, error)], None
-    try:
         findings = [_tables(schema.revision(database))]
         dialect = database.dialect
         findings.insert(0, Finding("database", "ok", f"{dialect.title} at {dialect.place(database.url)}."))
         with database.read() as tx:
             if warning := dialect.version_warning(tx):
                 findings.append(Finding("version", "warning", *warning))
-        if dialect.notifies and app.settings.notify:
+        # With a single write lock, the trial would wait behind a handler.
+        if dialect.concurrent_writers and not database.takes_writes():
+            fix = "Point CRONFAN_DATABASE_URL at the primary, or make the database writable."
+            findings.append(Finding("writes", "problem", "The database is read-only.", fix))
+        elif dialect.notifies and app.settings.notify:
             findings.append(_notifications(database))
         return findings, status(app) if all(finding.level != "problem" for finding in findings) else None
+    except MissingDriver:
+        message = f"The driver for {database.dialect.title} is not installed."
+        fix = f"Install the extra: pip install 'cronfan[{database.dialect.extra}]'"
+        return [Finding("driver", "problem", message, fix)], None
+    except ConfigError as error:
+        return [Finding("database", "problem", str(error), "Correct CRONFAN_DATABASE_URL.")], None
+    except SetupError as error:
+        return [Finding("database", "problem", str(error), "Set CRONFAN_DATABASE_URL, or run `cronfan migrate`.")], None
     except DBAPIError as error:
         said = str(error.orig).strip().partition("\n")[0]
         known = ((cause, fix) for phrases, cause, fix in _CAUSES if any(phrase in said for phrase in phrases))
         cause, fix = next(known, _UNREACHABLE)
         return [Finding("database", "problem", f"{cause}: {said}", fix)], None
-
-
-def _unopened(database: Database, error: SetupError) -> Finding:
-    if database.dialect.extra is None:
-        return Finding("database", "problem", str(error), "Set CRONFAN_DATABASE_URL, or run `cronfan migrate`.")
-    message = f"The driver for {database.dialect.title} is not installed."
-    return Finding("driver", "problem", message, f"Install the extra: pip install 'cronfan[{database.dialect.extra}]'")
 
 
 def _tables(revision: str | None) -> Finding:

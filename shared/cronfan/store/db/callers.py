@@ -3,13 +3,14 @@
 import importlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import Connection
 
 from cronfan.errors import SetupError, UsageError
 from cronfan.store.db.database import Database
+from cronfan.store.db.engines import MissingDriver
 from cronfan.store.db.faults import is_missing_table
 from cronfan.store.db.transaction import Sql, Tx, in_schema
 from cronfan.store.dialects import dialect_named
@@ -22,7 +23,8 @@ class DjangoSql(Sql):
         self._connection = connection
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
-        sql = in_schema(self.dialect.on_callers_connection(sql), self.schema)
+        version = getattr(self._connection, "mysql_version", ())
+        sql = in_schema(self.dialect.on_callers_connection(sql, version), self.schema)
         with self._connection.cursor() as cursor:
             cursor.execute(re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", sql), parameters)
             return list(cursor.fetchall()) if cursor.description else []
@@ -34,7 +36,8 @@ class CallersTx(Tx):
         super().__init__(connection, database.clock, database.settings.notify, schema)
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
-        return super().rows(self.dialect.on_callers_connection(sql), parameters)
+        version = tuple(part for part in self.connection.dialect.server_version_info or () if isinstance(part, int))
+        return super().rows(self.dialect.on_callers_connection(sql, version), parameters)
 
 
 @contextmanager
@@ -61,8 +64,11 @@ def callers_transaction(database: Database, session: Any, *, single_row: bool) -
 
 
 def _schema_for(dialect_name: str, database: Database) -> str | None:
-    """An app that always passes its session need not have set cronfan's URL, which then names another database."""
-    return database.schema if dialect_named(dialect_name).name == database.dialect.name else None
+    """An app that always passes its session need not have set cronfan's URL, nor installed cronfan's driver."""
+    with suppress(MissingDriver):
+        if dialect_named(dialect_name).name == database.dialect.name:
+            return database.schema
+    return None
 
 
 def _connection_of(session: Any) -> Connection:

@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
@@ -130,9 +131,15 @@ class Database:
             return False
         if self.last_outage < since:
             # The app's own connection may have met the outage before any of cronfan's did.
-            with suppress(DBAPIError, CronfanError), self.write_once() as tx:
-                tx.rows("UPDATE cronfan_leader SET term = term WHERE id < 0")
+            self.takes_writes()
         return self.last_outage >= since
+
+    def takes_writes(self) -> bool:
+        """Try a write that changes nothing. False if the server refuses it, or the connection."""
+        began = time.monotonic()
+        with suppress(DBAPIError, CronfanError), self.write_once() as tx:
+            tx.rows("UPDATE cronfan_leader SET term = term WHERE id < 0")
+        return self.outages.last_refusal < began
 
     def close(self) -> None:
         for engine in self._engines.values():

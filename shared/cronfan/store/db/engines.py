@@ -18,11 +18,18 @@ from cronfan.store.dialects import Dialect
 from cronfan.store.dialects.interface.connections import PoolUser
 from cronfan.store.dialects.interface.driver import Begin, Limits
 
-__all__ = ["Begin", "Outages", "Pool"]
+__all__ = ["Begin", "MissingDriver", "Outages", "Pool"]
 
 # A service pings only a connection that has lain idle for this long, since a busy one would pay for every item.
 _PING_AFTER_SECONDS = 0.5
 _MODES = {PoolUser.CRONFAN: None, PoolUser.HANDLER: Begin.HANDLER, PoolUser.SOURCE: Begin.SCAN}
+
+
+class MissingDriver(SetupError):
+    def __init__(self, extra: str | None) -> None:
+        super().__init__(
+            f"The driver for this database is missing: install cronfan with its `{extra}` extra, as cronfan[{extra}]"
+        )
 
 
 class Outages:
@@ -62,10 +69,7 @@ class Pool:
             arguments = dialect.engine_arguments(url, user, create=create)
             self.engine: Engine = create_engine(arguments.pop("url"), **arguments, poolclass=QueuePool, **sizes)
         except ImportError:
-            raise SetupError(
-                "The driver for this database is missing: "
-                f"install cronfan with its `{dialect.extra}` extra, as cronfan[{dialect.extra}]"
-            ) from None
+            raise MissingDriver(dialect.extra) from None
         self._route_driver_calls()
         event.listen(self.engine, "checkout", self._on_checkout)
         event.listen(self.engine, "checkin", self._on_checkin)
@@ -79,6 +83,7 @@ class Pool:
             do_begin=lambda connection: Pooled.of(connection).begin(),
             do_commit=lambda connection: Pooled.of(connection).commit(),
             do_rollback=lambda connection: Pooled.of(connection).rollback(),
+            set_isolation_level=partial(_set_isolation_level, calls.set_isolation_level),
             do_execute=partial(_execute, calls.do_execute),
             do_executemany=partial(_execute, calls.do_executemany),
         )
@@ -90,13 +95,16 @@ class Pool:
         except Exception:
             self._outages.note(refusal=True, drop_connections=False)
             raise
-        return Pooled(driver, limits, self._is_served).driver.raw
+        # SQLAlchemy now sets the connection up, partly on the driver's own cursors. That ends with the checkout.
+        Pooled(driver, limits, self._is_served).setup.begin()
+        return driver.raw
 
     def _on_checkout(self, connection: Any, _record: object, _proxy: object) -> None:
         """On a `DisconnectionError`, the pool closes the connection and makes a new one."""
         pooled = Pooled.of(connection)
         pooled.mode, pooled.limits = _MODES[self._user], self._limits()
         if pooled.returned_at is None:
+            pooled.setup.end()
             return
         idle = time.monotonic() - pooled.returned_at
         if pooled.driver.is_displaced():
@@ -134,6 +142,7 @@ class Pool:
         if refusal or context.is_disconnect:
             self._outages.note(refusal=refusal, drop_connections=True)
             context.is_disconnect = True
+            Pooled.of(connection.connection).check_transaction = None
             return None
         cause = Pooled.of(connection.connection).real_cause(error, fault)
         return None if cause is error else cause
@@ -141,3 +150,9 @@ class Pool:
 
 def _execute(send: Callable[..., None], cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
     Pooled.of(cursor.connection).execute(partial(send, context=context), cursor, statement, parameters)
+
+
+def _set_isolation_level(send: Callable[..., None], connection: Any, level: str) -> None:
+    pooled = Pooled.of(connection)
+    with Wait(pooled.driver, pooled.limits.answer):
+        send(connection, level)

@@ -23,6 +23,7 @@ class Pooled:
         self.returned_at: float | None = None
         self.check_transaction: Callable[[], None] | None = None
         """Called around each statement of a handler."""
+        self.setup = Wait(driver, limits.answer)
         self.aborted = False
         self._last_error: BaseException | None = None
         self._pid = os.getpid()

@@ -33,13 +33,15 @@ class Wait:
         self._left = seconds + _TICK_SECONDS
         self._asking = False
 
-    def __enter__(self) -> None:
+    def begin(self) -> None:
         _waits.add(self)
         if not _started:
             _start()
 
-    def __exit__(self, *_: object) -> None:
+    def end(self, *_: object) -> None:
         _waits.discard(self)
+
+    __enter__, __exit__ = begin, end
 
     def tick(self) -> None:
         self._left -= _TICK_SECONDS

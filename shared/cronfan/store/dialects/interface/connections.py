@@ -53,7 +53,7 @@ class Connections(ABC):
         """With a search path: the schema in which it finds cronfan's tables."""
         return None
 
-    def on_callers_connection(self, statement: str) -> str:
+    def on_callers_connection(self, statement: str, version: tuple[int, ...]) -> str:
         """The statement as it must be sent in an app's transaction, whose isolation level cronfan did not choose."""
         return statement
 

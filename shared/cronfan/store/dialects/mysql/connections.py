@@ -13,6 +13,7 @@ from cronfan.store.dialects.interface.connections import Connections, PoolUser
 from cronfan.store.dialects.interface.driver import Driver, Fault, Limits
 from cronfan.store.dialects.interface.queries import PlainSql
 from cronfan.store.dialects.mysql.driver import MySQLDriver
+from cronfan.store.dialects.mysql.url import for_pymysql, tls_arguments
 
 # The first with SKIP LOCKED.
 _OLDEST_VERSIONS = {"MySQL": (8, 0), "MariaDB": (10, 6)}
@@ -31,8 +32,8 @@ _CODES = {
 _FAULTS = {code: fault for fault, codes in _CODES.items() for code in codes}
 _DRIVERS = ("pymysql", "MySQLdb", "asyncmy", "mysql")
 # Under this setting, MariaDB rolls a REPEATABLE READ transaction back when it meets a key that another has just
-# stored. Only MariaDB from 11.4.2 on, where every release has the setting, reads the comment.
-_WITHOUT_SNAPSHOT_ISOLATION = "/*M!110402 SET STATEMENT innodb_snapshot_isolation = OFF FOR */ "
+# stored. MySQL skips the comment.
+_WITHOUT_SNAPSHOT_ISOLATION = "/*M! SET STATEMENT innodb_snapshot_isolation = OFF FOR */ "
 
 
 class MySQLConnections(Connections):
@@ -41,7 +42,7 @@ class MySQLConnections(Connections):
     scratch_title = "a private MySQL database"
 
     def engine_arguments(self, url: URL, user: PoolUser, *, create: bool) -> dict[str, Any]:
-        url = url.update_query_dict({"charset": "utf8mb4"})
+        url = for_pymysql(url)
         if user is PoolUser.CRONFAN:
             return {"url": url, "connect_args": {"autocommit": True}}
         return {"url": url, "isolation_level": "READ COMMITTED"}
@@ -49,7 +50,9 @@ class MySQLConnections(Connections):
     def connect(self, open_raw: Callable[..., Any], url: URL, limits: Limits) -> Driver:
         # PyMySQL's connect_timeout ends with the TCP handshake. The server's greeting is under read_timeout.
         seconds = float(str(url.query.get("connect_timeout", limits.connect)))
-        driver = MySQLDriver(open_raw(connect_timeout=seconds, read_timeout=seconds), limits.owner)
+        driver = MySQLDriver(
+            open_raw(connect_timeout=seconds, read_timeout=seconds, **tls_arguments(url)), limits.owner
+        )
         driver.raw._read_timeout = float(str(url.query.get("read_timeout", 0))) or None
         return driver
 
@@ -70,8 +73,9 @@ class MySQLConnections(Connections):
             return None
         return f"{product} {version} is older than cronfan supports.", f"Upgrade to {major}.{minor} or newer."
 
-    def on_callers_connection(self, statement: str) -> str:
-        return _WITHOUT_SNAPSHOT_ISOLATION + statement
+    def on_callers_connection(self, statement: str, version: tuple[int, ...]) -> str:
+        has_setting = (10, 6, 18) <= version < (10, 7) or (10, 11, 8) <= version < (11,) or version >= (11, 4, 2)
+        return _WITHOUT_SNAPSHOT_ISOLATION + statement if has_setting else statement
 
     @contextmanager
     def migration_lock(self, sql: PlainSql) -> Iterator[None]:

@@ -3,12 +3,12 @@
 import math
 import re
 import socket
-from collections.abc import Callable
 from typing import Any
 
 from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits
 from cronfan.store.dialects.interface.queries import PlainSql
 
+_STATUS_IN_TRANSACTION = 1
 _APP_LIMITS = "wait_timeout = 31536000, innodb_lock_wait_timeout = DEFAULT, lock_wait_timeout = DEFAULT"
 _RESET_SETTINGS = (
     "SET NAMES utf8mb4, sql_mode = DEFAULT, sql_safe_updates = 0, sql_select_limit = DEFAULT, timestamp = DEFAULT"
@@ -33,11 +33,14 @@ class MySQLDriver(Driver):
     _changed = False
     """Whether the app has sent a statement that can leave something behind on the connection."""
     _ended = False
+    _was_in_transaction = False
     _first_role: str | None = None
 
     def __init__(self, raw: Any, owner: int | None) -> None:
         super().__init__(raw)
         _notice_dead_peer(raw._sock)
+        # Every cursor sends its statements through this method, also one that an app takes from the driver.
+        self._send, raw.query = raw.query, self._query
         # Nobody contends for this lock. It labels the connection, so that `evict` can find it.
         label = f"get_lock(concat('cronfan-{owner}-', connection_id()), 0)" if owner else "0"
         self._id = self._run(f"SELECT connection_id(), {label}")[0]
@@ -48,12 +51,13 @@ class MySQLDriver(Driver):
             self._run("SET SESSION in_predicate_conversion_threshold = 0")
 
     def begin(self, mode: Begin | None, limits: Limits) -> None:
-        self._for_app, self._ended = mode in (Begin.HANDLER, Begin.SCAN), False
-        self._limit(None if self._for_app or mode is None else limits)
+        for_app = mode in (Begin.HANDLER, Begin.SCAN)
+        self._limit(None if for_app or mode is None else limits)
         if mode in (Begin.WRITE, Begin.WRITE_ONCE, Begin.HANDLER):
             self.raw.begin()
         elif mode is Begin.SCAN:
             self._run("START TRANSACTION READ ONLY")
+        self._for_app, self._ended, self._was_in_transaction = for_app, False, self._in_transaction()
 
     def take_over(self, limits: Limits) -> None:
         self._for_app = False
@@ -64,17 +68,17 @@ class MySQLDriver(Driver):
             self.raw.select_db(self.raw.db)
         self._limit(limits)
 
-    def execute(self, send: Callable[..., None], cursor: Any, statement: str, parameters: Any) -> None:
-        if self._for_app:
-            self._changed |= not _ONLY_ROWS.match(statement) or bool(_VARIABLE_OR_LOCK.search(statement))
-            self._ended |= bool(_ENDS_TRANSACTION.match(statement))
-            if not self._first_role and _SETS_ROLE.match(statement):
-                role = self._run("SELECT current_role()")[0]
-                self._first_role = f"`{role.replace('`', '``')}`" if role and self._is_mariadb else role or "NONE"
-        send(cursor, statement, parameters)
+    def commit(self) -> None:
+        self._for_app = False
+        super().commit()
+
+    def rollback(self) -> None:
+        self._for_app = False
+        super().rollback()
 
     def transaction_ended(self) -> bool:
-        return self._ended
+        # The driver's own commit() and rollback() send no statement, and show only in the server's status.
+        return self._ended or (self._was_in_transaction and not self._in_transaction())
 
     def is_clean(self) -> bool:
         return not self._changed
@@ -92,6 +96,21 @@ class MySQLDriver(Driver):
 
     def aborts_transaction(self, fault: Fault | None) -> bool:
         return fault is Fault.CONFLICT
+
+    def _query(self, statement: str | bytes, unbuffered: bool = False) -> Any:
+        # PyMySQL sends bytes only for an INSERT of many rows.
+        if self._for_app and isinstance(statement, str):
+            self._changed |= not _ONLY_ROWS.match(statement) or bool(_VARIABLE_OR_LOCK.search(statement))
+            self._ended = self.transaction_ended() or bool(_ENDS_TRANSACTION.match(statement))
+            if not self._first_role and _SETS_ROLE.match(statement):
+                role = self._run("SELECT current_role()")[0]
+                self._first_role = f"`{role.replace('`', '``')}`" if role and self._is_mariadb else role or "NONE"
+        result = self._send(statement, unbuffered)
+        self._was_in_transaction = self._in_transaction()
+        return result
+
+    def _in_transaction(self) -> bool:
+        return bool(self.raw.server_status & _STATUS_IN_TRANSACTION)
 
     def _limit(self, limits: Limits | None) -> None:
         wanted = _APP_LIMITS

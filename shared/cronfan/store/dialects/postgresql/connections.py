@@ -12,6 +12,7 @@ from cronfan.store.dialects.interface.connections import Connections, PoolUser
 from cronfan.store.dialects.interface.driver import Driver, Fault, Limits
 from cronfan.store.dialects.interface.queries import PlainSql
 from cronfan.store.dialects.postgresql.queries import CHANNEL
+from cronfan.store.dialects.postgresql.url import for_libpq
 
 _OLDEST_VERSION = 13
 _MIGRATION_LOCK = int.from_bytes(b"cronfan")
@@ -53,6 +54,7 @@ class PostgreSQLConnections(Connections):
     scratch_title = "a private PostgreSQL schema"
 
     def engine_arguments(self, url: URL, user: PoolUser, *, create: bool) -> dict[str, Any]:
+        url = for_libpq(url)
         arguments: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name not in url.query}
         # Prepared statements break behind older PgBouncers, and keep plans that were made for an empty table.
         arguments["prepare_threshold"] = None
@@ -63,7 +65,7 @@ class PostgreSQLConnections(Connections):
         # Imported this late because psycopg is optional.
         from cronfan.store.dialects.postgresql.driver import PostgreSQLDriver
 
-        seconds = url.query.get("connect_timeout", int(limits.connect) or 1)
+        seconds = url.query.get("connect_timeout") or url.query.get("timeout") or int(limits.connect) or 1
         return PostgreSQLDriver(open_raw(connect_timeout=seconds))
 
     def fault(self, error: BaseException) -> Fault | None:
@@ -126,6 +128,7 @@ class PostgreSQLConnections(Connections):
 
     def create_scratch(self, sql: PlainSql, url: URL, name: str) -> URL:
         sql.rows(f'CREATE SCHEMA "{name}"')
+        url = for_libpq(url)
         return url.update_query_dict({"options": f"{url.query.get('options', '')} -csearch_path={name}".strip()})
 
     def check_scratch(self, sql: PlainSql, name: str) -> bool:

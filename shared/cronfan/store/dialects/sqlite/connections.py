@@ -75,7 +75,14 @@ class SQLiteConnections(Connections):
         return Fault.MISSING_TABLE if "no such table" in str(error) else _FAULTS.get(code) or _FAULTS.get(code & 0xFF)
 
     def version_warning(self, sql: PlainSql) -> tuple[str, str] | None:
-        return None
+        version = sqlite3.sqlite_version_info
+        if version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45):
+            return None
+        return (
+            f"SQLite {sqlite3.sqlite_version} has the WAL-reset bug, which in rare cases corrupts a file that several "
+            "processes write.",
+            "Use a Python with SQLite 3.51.3 or newer, or PostgreSQL.",
+        )
 
     def place(self, url: URL) -> str:
         return str(url.database)

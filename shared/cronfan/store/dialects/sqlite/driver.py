@@ -3,12 +3,9 @@
 import fcntl
 import math
 import os
-import re
 import sqlite3
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -17,7 +14,13 @@ from cronfan.errors import UsageError
 from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits
 from cronfan.store.dialects.sqlite import write_lock
 
-_ONLY_ROWS = re.compile(r"\s*(select|insert|update|delete|replace|with|savepoint|release|rollback)\b", re.I)
+_LASTING_ACTIONS = {
+    sqlite3.SQLITE_PRAGMA,
+    sqlite3.SQLITE_ATTACH,
+    sqlite3.SQLITE_CREATE_TEMP_TABLE,
+    sqlite3.SQLITE_CREATE_TEMP_TRIGGER,
+    sqlite3.SQLITE_CREATE_TEMP_VIEW,
+}
 
 
 class SQLiteDriver(Driver):
@@ -32,13 +35,17 @@ class SQLiteDriver(Driver):
         write_lock.run_when_unlocked(raw, "PRAGMA journal_mode = WAL", write_lock.BUSY_SECONDS)
         raw.execute("PRAGMA synchronous = FULL")
         raw.execute("PRAGMA schema_version").fetchall()
+        raw.set_authorizer(self._observe)
         self._real_path = os.path.realpath(path)
         self._file, self._log = file, _inode(f"{self._real_path}-wal")
 
     def begin(self, mode: Begin | None, limits: Limits) -> None:
-        self._for_app, self.writers_waited = mode in (Begin.HANDLER, Begin.SCAN), 0
-        if mode in (None, Begin.READ, Begin.SURVEY, Begin.SCAN):
-            return
+        self._for_app, self.writers_waited = False, 0
+        if mode not in (None, Begin.READ, Begin.SURVEY, Begin.SCAN):
+            self._take_write_lock(mode, limits)
+        self._for_app = mode in (Begin.HANDLER, Begin.SCAN)
+
+    def _take_write_lock(self, mode: Begin | None, limits: Limits) -> None:
         if mode is not Begin.HANDLER:
             refuse_own_lock(None)
         # A handler's wait must not fail its item, but one that blocks the event loop may be blocking the holder.
@@ -52,9 +59,10 @@ class SQLiteDriver(Driver):
         if self._changed:
             self.raw.execute("PRAGMA query_only = OFF")
 
-    def execute(self, send: Callable[..., None], cursor: Any, statement: str, parameters: Any) -> None:
-        self._changed |= self._for_app and not _ONLY_ROWS.match(statement)
-        send(cursor, statement, parameters)
+    def _observe(self, action: int, *_: object) -> int:
+        """SQLite calls this as it compiles a statement, whichever cursor has sent it."""
+        self._changed |= self._for_app and action in _LASTING_ACTIONS
+        return sqlite3.SQLITE_OK
 
     def commit(self) -> None:
         if self.raw.in_transaction and _inode(self._path) != self._file:
