@@ -19,9 +19,10 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from tests.chaos.faults import draw_rounds
+from tests.chaos.rounds import draw_rounds
 from tests.chaos.trial import PATIENCE_SECONDS, run_trial
 from tests.chaos.verdict import KINDS, Verdict
+from tests.servers import has_namespaces
 from tests.support.setups import EVERY_SETUP
 
 # By seed, so that `--seeds 4` repeats the fourth run of the default.
@@ -29,13 +30,15 @@ SETUPS = [
     *["postgres+rabbitmq", "postgres"] * 3,
     *["mysql+rabbitmq", "mariadb", "sqlite", "postgres+rabbitmq"],
 ]
-_COLUMNS = ("items", "faults", *KINDS, "seconds")
+_COLUMNS = ("items", "faults", *KINDS, "longest pause", "seconds")
 # The pool hands a process its next seed even after Ctrl-C.
 _interrupted = threading.Event()
 
 
 def main():
     options = _parse()
+    if not has_namespaces():
+        print("No packets are dropped: that takes root, iproute2 and network namespaces")
     print(_line("seed", "setup", _COLUMNS), flush=True)
     began, verdicts = time.monotonic(), []
     with ProcessPoolExecutor(options.parallel, multiprocessing.get_context("spawn")) as pool:
@@ -43,7 +46,8 @@ def main():
             verdicts.append(verdict)
             print(report, flush=True)
     totals = [sum(column) for column in zip(*map(_figures, verdicts), strict=True)]
-    print(_line("all", "", [*totals, round(time.monotonic() - began)]))
+    longest_pause = max(verdict.longest_pause for verdict in verdicts)
+    print(_line("all", "", [*totals, f"{longest_pause:.1f}", round(time.monotonic() - began)]))
     if failed := [str(seed) for seed, verdict in zip(options.seeds, verdicts, strict=True) if not verdict.clean]:
         print(f"Failed seeds: {','.join(failed)}")
     return 1 if failed else 0
@@ -66,7 +70,7 @@ def _run_seed(seed, options):
         raise
     except Exception:
         verdict = Verdict(problems={"not finished": [traceback.format_exc()]})
-    lines = [_line(seed, setup, [*_figures(verdict), round(time.monotonic() - began)])]
+    lines = [_line(seed, setup, [*_figures(verdict), f"{verdict.longest_pause:.1f}", round(time.monotonic() - began)])]
     if verdict.clean:
         shutil.rmtree(folder)
     else:

@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psutil
+import psycopg
 from sqlalchemy.exc import DBAPIError
 
 from tests.chaos.fleet import LEASE_SECONDS, Fleet, Member
+from tests.chaos.workload import Workload
 
 
 @dataclass
@@ -17,6 +19,8 @@ class Scene:
     """Whom a fault can strike: the leader, and a worker with its process that is in the middle of an item."""
 
     fleet: Fleet
+    workload: Workload
+    luck: random.Random
     leader: Member
     worker: Member
     process: psutil.Process
@@ -58,6 +62,58 @@ def _partitioned(scene, member):
 
 
 @contextmanager
+def _packets_dropped(scene, member):
+    processes = member.processes()
+    with member.network.dropping_packets():
+        yield
+        _wait_until_given_up(scene.fleet, processes)
+
+
+@contextmanager
+def _silenced(scene):
+    """The connection stays silent for good. Most in a pool are idle, so it is the next to begin or end some work."""
+    proxy = scene.luck.choice([scene.leader, scene.worker]).proxies["database_url"]
+    fragment = scene.luck.choice([b"", b"BEGIN", b"COMMIT", b"cronfan_items"])
+    sprung = proxy.silence_sender_of(fragment)
+    yield
+    if not sprung.is_set():
+        proxy.silence_sender_of(b"").wait(LEASE_SECONDS)
+
+
+@contextmanager
+def _failover(scene, *, lagging):
+    fleet, standby = scene.fleet, scene.fleet.standby
+    standby.catch_up()
+    if lagging:
+        standby.lag()
+        scene.workload.release_wave(forgotten=True)
+        time.sleep(scene.luck.uniform(0.5, 2))
+        fleet.database.kill()
+    else:
+        # A clean shutdown sends the standby everything first.
+        fleet.database.stop()
+    yield
+    standby.promote()
+    _rewind_sequences(standby.rewrite(fleet.system.settings["database_url"]))
+    fleet.switch_to_standby()
+
+
+def _rewind_sequences(url):
+    """A promoted standby skips up to 32 values of a sequence, which would hide most reuse of ids."""
+    with psycopg.connect(url) as connection:
+        for table in ("cronfan_runs", "cronfan_items", "cronfan_outbox"):
+            connection.execute(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
+
+
+@contextmanager
+def _read_only(scene):
+    scene.fleet.database.set_read_only(True)
+    yield
+    time.sleep(scene.luck.uniform(0, 1.5 * LEASE_SECONDS))
+    scene.fleet.database.set_read_only(False)
+
+
+@contextmanager
 def _cut(scene, setting):
     # Again and again, to catch a commit between its request and its reply.
     for _ in range(5):
@@ -90,7 +146,7 @@ def _wait_until_given_up(fleet, processes):
         time.sleep(0.1)
 
 
-_ANYWHERE = {
+ON_PROCESSES = {
     "kill the leader": lambda scene: _killed(scene.leader),
     "kill the source processes": lambda scene: _processes_killed(scene.leader.processes()[1:]),
     "kill a supervisor": lambda scene: _killed(scene.worker),
@@ -102,32 +158,29 @@ _ANYWHERE = {
     "freeze a worker process briefly": lambda scene: _frozen(scene, [scene.process], past_lease=False),
     "freeze a worker process past its lease": lambda scene: _frozen(scene, [scene.process], past_lease=True),
 }
-_WITH_DATABASE_SERVER = {
-    "restart the database": lambda scene: _down(scene.fleet.database.stop, scene.fleet.database.start),
-    "kill the database": lambda scene: _down(scene.fleet.database.kill, scene.fleet.database.start),
+ON_DATABASE_CONNECTIONS = {
     "cut database connections": lambda scene: _cut(scene, "database_url"),
+    "silence a database connection": _silenced,
     "partition the leader": lambda scene: _partitioned(scene, scene.leader),
     "partition a worker": lambda scene: _partitioned(scene, scene.worker),
 }
-_WITH_BROKER = {
+ON_BROKER_CONNECTIONS = {"cut broker connections": lambda scene: _cut(scene, "broker_url")}
+DROPPED_PACKETS = {
+    "drop the leader's packets": lambda scene: _packets_dropped(scene, scene.leader),
+    "drop a worker's packets": lambda scene: _packets_dropped(scene, scene.worker),
+}
+DATABASE_DOWN = {
+    "restart the database": lambda scene: _down(scene.fleet.database.stop, scene.fleet.database.start),
+    "kill the database": lambda scene: _down(scene.fleet.database.kill, scene.fleet.database.start),
+}
+FAILOVERS = {
+    "promote a standby that has caught up": lambda scene: _failover(scene, lagging=False),
+    "promote a lagging standby": lambda scene: _failover(scene, lagging=True),
+}
+READ_ONLY = {"make the database read-only": _read_only}
+BROKER_DOWN = {
     "kill the broker": lambda scene: _down(scene.fleet.broker.kill, scene.fleet.broker.start),
     "wipe the broker": lambda scene: _down(scene.fleet.broker.kill, scene.fleet.broker.wipe),
-    "cut broker connections": lambda scene: _cut(scene, "broker_url"),
 }
-FAULTS = _ANYWHERE | _WITH_DATABASE_SERVER | _WITH_BROKER
-
-
-def draw_rounds(seed, count, setup):
-    """`count` faults, in rounds of one or two that strike together. No kind comes again before all have come."""
-    luck = random.Random(seed)
-    database, _, broker = setup.partition("+")
-    kinds = [*_ANYWHERE, *(_WITH_DATABASE_SERVER if database != "sqlite" else ()), *(_WITH_BROKER if broker else ())]
-    deck = []
-    while len(deck) < count:
-        deck += luck.sample(kinds, len(kinds))
-    deck, rounds = deck[:count], []
-    while deck:
-        size = luck.choice((1, 2))
-        rounds.append(deck[:size])
-        del deck[:size]
-    return rounds
+ON_SERVERS = DATABASE_DOWN | FAILOVERS | READ_ONLY | BROKER_DOWN
+FAULTS = ON_PROCESSES | ON_DATABASE_CONNECTIONS | ON_BROKER_CONNECTIONS | DROPPED_PACKETS | ON_SERVERS

@@ -4,22 +4,26 @@ import contextlib
 
 import psutil
 
-from tests.servers import Proxy
+from tests.servers import Network, Proxy, has_namespaces
 
-LEASE_SECONDS = 3
+LEASE_SECONDS = 4
 
 
 class Member:
     def __init__(self, system, stack, servers, *arguments):
         self._system, self._arguments = system, arguments
-        self.proxies = {setting: stack.enter_context(Proxy(server.port)) for setting, server in servers.items()}
+        self.network = stack.enter_context(Network()) if servers and has_namespaces() else None
+        self.proxies = {
+            setting: stack.enter_context(Proxy(server.port, self.network)) for setting, server in servers.items()
+        }
         self.service = None
         self.start()
 
     def start(self):
         if self.service is None:
             urls = {setting: proxy.rewrite(self._system.settings[setting]) for setting, proxy in self.proxies.items()}
-            self.service = self._system.start(*self._arguments, **urls)
+            prefix = self.network.prefix if self.network else ()
+            self.service = self._system.start(*self._arguments, prefix=prefix, **urls)
 
     def kill(self):
         """SIGKILL the service alone. Its children have to end by themselves."""
@@ -37,14 +41,29 @@ class Member:
 
 
 class Fleet:
-    def __init__(self, system, stack, database, broker):
+    """`front` is the proxy through which the test and its commands reach the database, whichever server has it."""
+
+    def __init__(self, system, stack, database, front, broker, jobs_by_worker):
         self.system, self.database, self.broker = system, database, broker
+        self._stack, self._front = stack, front
+        self.standby = None
         servers = {name: server for name, server in (("database_url", database), ("broker_url", broker)) if server}
         self.schedulers = [Member(system, stack, servers, "scheduler") for _ in range(2)]
         self.workers = [
-            Member(system, stack, servers, "worker", "--processes", processes, "--threads", "4") for processes in "21"
+            Member(system, stack, servers, "worker", "--processes", processes, "--threads", "4", "--jobs", jobs)
+            for processes, jobs in zip("21", jobs_by_worker, strict=True)
         ]
         self.members = self.schedulers + self.workers
+
+    def add_standby(self):
+        self.standby = self._stack.enter_context(self.database.standby())
+
+    def switch_to_standby(self):
+        """Send new connections to the standby, as a load balancer does, and discard the old primary."""
+        old, self.database, self.standby = self.database, self.standby, None
+        for proxy in [self._front, *(member.proxies["database_url"] for member in self.members)]:
+            proxy.target = self.database.port
+        old.close()
 
     def leader(self):
         """The scheduler that holds the lease, or else the first."""

@@ -4,10 +4,13 @@ import time
 
 import pytest
 
-from tests.chaos.faults import FAULTS, draw_rounds
+from tests.chaos.faults import DROPPED_PACKETS, FAULTS
+from tests.chaos.operators import OPERATORS
+from tests.chaos.rounds import draw_rounds, kinds_for
 from tests.chaos.trial import run_trial
 from tests.chaos.verdict import KINDS, judge
 from tests.chaos.workload import Workload
+from tests.servers import has_namespaces
 
 NOTHING_WRONG = {kind: [] for kind in KINDS}
 
@@ -16,9 +19,9 @@ NOTHING_WRONG = {kind: [] for kind in KINDS}
 def test_a_short_run_loses_and_repeats_nothing(tmp_path):
     # Only the reconciler brings back what the wipe loses.
     rounds = [
-        ["partition a worker"],
+        ["partition a worker", "cancel a run, and retry it"],
         ["kill the leader", "kill a worker process"],
-        ["kill the database", "wipe the broker"],
+        ["promote a lagging standby", "wipe the broker"],
     ]
 
     verdict = run_trial(tmp_path, "postgres+rabbitmq", 1, 2000, rounds)
@@ -35,11 +38,12 @@ def test_drawn_faults_lose_and_repeat_nothing(tmp_path, setup):
 
 
 def test_a_seed_fixes_its_faults_and_draws_every_kind():
-    rounds = draw_rounds(1, 20, "postgres+rabbitmq")
-    drawn = [name for names in rounds for name in names]
+    kinds = kinds_for("postgres+rabbitmq")
+    rounds = draw_rounds(1, len(kinds), "postgres+rabbitmq")
+    possible = {name for name in FAULTS | OPERATORS if has_namespaces() or name not in DROPPED_PACKETS}
 
-    assert rounds == draw_rounds(1, 20, "postgres+rabbitmq") != draw_rounds(2, 20, "postgres+rabbitmq")
-    assert (len(drawn), set(drawn)) == (20, set(FAULTS))
+    assert rounds == draw_rounds(1, len(kinds), "postgres+rabbitmq") != draw_rounds(2, len(kinds), "postgres+rabbitmq")
+    assert sorted(name for names in rounds for name in names) == sorted(possible)
 
 
 def test_the_judge_sees_each_kind_of_damage(new_system):
@@ -48,13 +52,16 @@ def test_the_judge_sees_each_kind_of_damage(new_system):
     workload.release_wave()
     for _ in range(2):
         system.sql("INSERT INTO writes VALUES ('invoices wave1 0')")
+    system.sql("INSERT INTO writes VALUES ('invoices wave0 0')")
     system.sql("UPDATE cronfan_runs SET job = 'ticks', period = job, scheduled_at = '2026-01-01 00:00:00.000000'")
     ticks = workload.ticks(until=time.time())
 
-    problems = judge(system, workload, ticks, 0).problems
+    problems = judge(system, workload, ticks, 0, [("quick", 1), ("slow", 60)]).problems
 
     assert set(problems["lost"]) == (workload.notes | workload.writes) - {"invoices wave1 0"}
     assert problems["duplicated writes"] == ["invoices wave1 0"]
+    assert problems["wrong period"] == ["invoices wave0 0"]
+    assert problems["resumed late"] == ["slow (60.0 s)"]
     assert len(problems["duplicate runs"]) == 1
     assert set(problems["missing periods"]) == ticks != set()
     assert len(problems["stuck"]) == 5 + 40 + 4

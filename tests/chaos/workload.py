@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 from cronfan import Item
 
+PROBES = ("first_probe", "second_probe")
+
 JOBS = """
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -22,12 +24,22 @@ def sometimes_fail(ctx):
     if ctx.key.endswith("13") and ctx.attempt < 3:
         raise RuntimeError("a failure that passes")
 
+def keep_run_open(ctx):
+    # An operator must find something to cancel.
+    if ctx.key in ("3", "4") and not flag(f"{ctx.period.key}.struck"):
+        raise Snooze(0.3)
+
 @app.job("ticks", schedule=timedelta(seconds=1), catch_up="all", overlap="allow", start=START, retry=AGAIN)
 def ticks(ctx):
     write(ctx.session, ctx)
 
+# Each of these is run by one worker only, and shows that this worker is at work.
+for probe in PROBES:
+    app.job(probe, retry=AGAIN)(lambda ctx: write(ctx.session, ctx))
+
 @app.job("reports", overlap="allow", retry=AGAIN)
 def reports(ctx):
+    keep_run_open(ctx)
     sometimes_fail(ctx)
     note("done", name=name(ctx))
 
@@ -41,6 +53,7 @@ def report_numbers(scan):
 @app.job("invoices", retry=AGAIN)
 def invoices(ctx):
     write(ctx.session, ctx)
+    keep_run_open(ctx)
     receipts.enqueue(key=f"{ctx.period.key}:{ctx.key}", session=ctx.session)
     sometimes_fail(ctx)
 
@@ -91,39 +104,62 @@ class Workload:
         self._reports, self._customers = math.ceil(size * 0.45), math.ceil(size * 0.05)
         self._enqueued = {"events": math.ceil(size * 0.45), "throttled": 40, "stubborn": 4}
         self._first_tick = int(time.time())
-        self._waves = 0
+        self._waves = self._probes = 0
         self.notes, self.writes = set(), set()
         """The names that handlers must have noted at least once, and written exactly once."""
+        self.forgotten_notes = set()
+        """Those that they may have noted before the database forgot their items."""
         constants = f"START = datetime.fromtimestamp({self._first_tick}, UTC)\nREPORTS = {self._reports}\n"
-        self._jobs = system.deploy(constants + JOBS)
+        self._jobs = system.deploy(f"{constants}PROBES = {PROBES}\n{JOBS}")
+        self.jobs_by_worker = [",".join([own, *sorted(self._jobs.keys() - PROBES)]) for own in PROBES]
         # No unique constraint, which would hide a second write.
         system.sql("CREATE TABLE writes (name varchar(100))")
         system.sql("CREATE TABLE customers (id integer PRIMARY KEY)")
         system.sql("INSERT INTO customers VALUES (:id)", [{"id": number} for number in range(self._customers)])
 
-    def release_wave(self):
+    @property
+    def wave(self):
+        return f"wave{self._waves}"
+
+    def release_wave(self, *, forgotten=False):
+        """A `forgotten` wave goes to a database that is about to be lost, so none of its writes may be found later."""
         self._waves += 1
-        wave = f"wave{self._waves}"
+        wave, (notes, writes) = self.wave, (self.forgotten_notes, set()) if forgotten else (self.notes, self.writes)
         self._jobs["reports"].run(wave)
-        self.notes |= {f"reports {wave} {number}" for number in range(self._reports)}
+        notes.update(f"reports {wave} {number}" for number in range(self._reports))
         self._jobs["invoices"].run(wave)
         for number in range(self._customers):
-            self.writes |= {f"invoices {wave} {number}", f"receipts - {wave}:{number}"}
+            writes.update({f"invoices {wave} {number}", f"receipts - {wave}:{number}"})
         for job, count in self._enqueued.items():
             keys = [f"{wave}:{number}" for number in range(count)]
             self._jobs[job].enqueue_many([Item(key) for key in keys])
-            (self.writes if job == "stubborn" else self.notes).update(f"{job} - {key}" for key in keys)
+            (writes if job == "stubborn" else notes).update(f"{job} - {key}" for key in keys)
+
+    def probe(self):
+        """Ask for a write from each worker. Returns the names of those, and of the next tick's."""
+        self._probes += 1
+        names = {_tick(math.ceil(time.time()))}
+        for job in PROBES:
+            self._jobs[job].enqueue(key=self._probes)
+            names.add(f"{job} - {self._probes}")
+            self.writes.add(f"{job} - {self._probes}")
+        return names
 
     def busy_process(self):
         """The id of the process that last started one of this wave's slow handlers, if any has."""
-        path = self._system.folder / f"wave{self._waves}.pids"
+        path = self._system.folder / f"{self.wave}.pids"
         pids = path.read_text().split("\n")[:-1] if path.exists() else []
         return int(pids[-1]) if pids else None
 
     def let_slow_handlers_finish(self):
-        self._system.set_flag(f"wave{self._waves}.struck")
+        for number in range(1, self._waves + 1):
+            self._system.set_flag(f"wave{number}.struck")
 
     def ticks(self, until):
         """The names that the scheduled job must have written by that Unix time."""
-        moments = (datetime.fromtimestamp(second, UTC) for second in range(self._first_tick, int(until) + 1))
-        return {f"ticks {moment:%FT%TZ} {moment:%FT%TZ}" for moment in moments}
+        return set(map(_tick, range(self._first_tick, int(until) + 1)))
+
+
+def _tick(second):
+    moment = datetime.fromtimestamp(second, UTC)
+    return f"ticks {moment:%FT%TZ} {moment:%FT%TZ}"

@@ -10,6 +10,7 @@ Each listens on loopback, keeps its data in a temporary folder, and ends with th
 
 from .disk import SmallDisk
 from .mysql import MariaDB, MySQL
+from .network import Network, has_namespaces
 from .pgbouncer import PgBouncer
 from .ports import free_port
 from .postgres import Postgres
@@ -21,6 +22,7 @@ from .rabbitmq import RabbitMQ
 __all__ = [
     "MariaDB",
     "MySQL",
+    "Network",
     "PgBouncer",
     "Postgres",
     "Proxy",
@@ -31,4 +33,5 @@ __all__ = [
     "cache_folder",
     "find_program",
     "free_port",
+    "has_namespaces",
 ]

@@ -40,8 +40,8 @@ def is_listening(port):
         return probe.connect_ex((HOST, port)) == 0
 
 
-def with_port(url, port):
-    """Return the same URL, aimed at another loopback port."""
+def with_port(url, port, host=HOST):
+    """Return the same URL, aimed at another port."""
     parts = urlsplit(url)
     login, at, _ = parts.netloc.rpartition("@")
-    return parts._replace(netloc=f"{login}{at}{HOST}:{port}").geturl()
+    return parts._replace(netloc=f"{login}{at}{host}:{port}").geturl()

@@ -53,6 +53,13 @@ class Postgres(Server):
         """The same database on this server, given its URL on a copy or on the original."""
         return with_port(url, self.port)
 
+    def set_read_only(self, read_only):
+        """Refuse writes, also on open connections, as a provider does when the disk is nearly full."""
+        self._execute(sql.SQL("ALTER SYSTEM SET default_transaction_read_only = {}").format(read_only))
+        self._execute("SELECT pg_reload_conf()")
+        wanted = "on" if read_only else "off"
+        self._wait_for(lambda: self._execute("SHOW default_transaction_read_only") == wanted, "reload its settings")
+
     def copy(self):
         """A server that holds what this one holds when `with` is entered, like a restored backup."""
         return Copy(self)

@@ -23,9 +23,10 @@ class Link:
 
 
 class Proxy(Service):
-    """New connections go to the port `target`, which a test may change."""
+    """New connections go to the port `target`, which a test may change. It listens on `network`, or on loopback."""
 
-    def __init__(self, port):
+    def __init__(self, port, network=None):
+        self._network = network
         self.port = free_port()
         self.target = port
         self._links = []
@@ -33,11 +34,11 @@ class Proxy(Service):
         self._thread = None
 
     def rewrite(self, url):
-        return with_port(url, self.port)
+        return with_port(url, self.port, self._network.host if self._network else HOST)
 
     def start(self):
         if not self._thread:
-            listener = socket.create_server((HOST, self.port))
+            listener = self._network.listen(self.port) if self._network else socket.create_server((HOST, self.port))
             serving = threading.Event()
             self._thread = threading.Thread(target=asyncio.run, args=[self._serve(listener, serving)], daemon=True)
             self._thread.start()

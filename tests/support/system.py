@@ -51,11 +51,11 @@ def wait_for_flag(name):
 class Service:
     """A running command, in a process group of its own."""
 
-    def __init__(self, arguments, folder, env, log_file):
+    def __init__(self, arguments, folder, env, log_file, prefix=()):
         self.log_file = log_file
         with log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [*CRONFAN, *arguments],
+                [*prefix, *CRONFAN, *arguments],
                 cwd=folder,
                 env=env,
                 stdin=subprocess.DEVNULL,
@@ -136,9 +136,9 @@ class System:
         self._code["app"].database = self.app.database
         return self._code["app"].jobs
 
-    def start(self, *arguments, env=None, **settings):
+    def start(self, *arguments, env=None, prefix=(), **settings):
         log_file = self.folder / f"{len(self.services)}-{arguments[0]}.log"
-        self.services.append(Service(arguments, self.folder, self.env(**settings) | (env or {}), log_file))
+        self.services.append(Service(arguments, self.folder, self.env(**settings) | (env or {}), log_file, prefix))
         return self.services[-1]
 
     def command(self, *arguments, env=None, seconds=120, **settings):
