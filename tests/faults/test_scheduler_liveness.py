@@ -8,6 +8,7 @@ import pytest
 from cronfan.runtime.health import progress
 from cronfan.settings import load_settings
 from tests.faults.ledger import PLAIN_WORK, TICK, assert_every_second_once, wait_for_tick_after, written_keys
+from tests.servers import Proxy
 
 LEASE = 3
 RESTARTED = "Giving up the lease, and starting again"
@@ -16,6 +17,7 @@ HANG_ONCE = """
 if loop := os.environ.get("HANG_IN"):
     @event.listens_for(Engine, "after_cursor_execute")
     def hang(connection, cursor, statement, *_):
+        statement = statement.replace("public.", "")
         if loop in threading.current_thread().name and os.environ["HANG_AT"] in statement and take_flag("hang"):
             note("hanging")
             wait_for_flag("wake")
@@ -93,7 +95,8 @@ for number in range(JOBS):
 
 @event.listens_for(Engine, "after_cursor_execute")
 def slow_down(connection, cursor, statement, *_):
-    if IN_SERVICE and "INSERT INTO cronfan_runs" in statement:
+    if IN_SERVICE and "INSERT INTO cronfan_runs" in statement.replace("public.", ""):
+        note("slow")
         time.sleep(PAUSE)
 """
 
@@ -109,29 +112,69 @@ def test_a_long_pass_that_moves_keeps_its_lease_and_its_health(deploy, jobs, pau
         return system.sql("SELECT count(*) FROM cronfan_items") == [(jobs,)]
 
     system.wait_for(all_started, 200, every=0.2)
+    assert len(system.notes("slow")) == jobs
     assert system.sql("SELECT term FROM cronfan_leader") == [(1,)]
     assert RESTARTED not in scheduler.log
 
 
 @pytest.mark.long
-def test_a_broker_in_alarm_is_logged_and_costs_no_lease(deploy, shared_server):
-    system, jobs = deploy("postgres+rabbitmq", PLAIN_WORK, lease_seconds=LEASE)
+@pytest.mark.parametrize("broker", ["rabbitmq", "rabbitmq-3.10"])
+def test_a_broker_in_alarm_is_logged_and_costs_no_lease(deploy, shared_server, broker):
+    system, jobs = deploy(f"postgres+{broker}", PLAIN_WORK, lease_seconds=LEASE)
     scheduler = system.start("scheduler")
     system.start("worker")
     jobs["work"].enqueue()
     system.wait_for_count("work", "done", 1)
 
-    shared_server("rabbitmq").memory_alarm(True)
+    shared_server(broker).memory_alarm(True)
     try:
         system.wait_for(lambda: jobs["work"].enqueue() and "memory or disk alarm" in scheduler.log, every=0.3)
         time.sleep(3 * LEASE)
         assert healthy(system)
     finally:
-        shared_server("rabbitmq").memory_alarm(False)
+        shared_server(broker).memory_alarm(False)
 
     system.wait_for(lambda: "alarm has ended" in scheduler.log)
     system.wait_for_count("work", "queued", 0)
     assert system.status().leader.term == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fault", ["stop", "silence"])
+def test_a_broker_that_is_away_or_silent_costs_no_lease(deploy, shared_server, fault):
+    broker = shared_server("rabbitmq")
+    with Proxy(broker.port) as proxy:
+        system, _ = deploy("postgres", TICK, broker_url=proxy.rewrite(broker.create_vhost()), lease_seconds=LEASE)
+        scheduler = system.start("scheduler")
+        system.start("worker")
+        wait_for_tick_after(system, 0)
+
+        getattr(proxy, fault)()
+        time.sleep(3 * LEASE)
+        assert healthy(system)
+        proxy.start()
+
+        wait_for_tick_after(system, time.time(), 45)
+        assert system.status().leader.term == 1
+        assert RESTARTED not in scheduler.log
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("setup", "statement"),
+    [("postgres+rabbitmq", b"cronfan_outbox"), ("postgres", b"clock_timestamp"), ("mysql", b"cronfan_leader")],
+)
+def test_the_leader_goes_on_when_one_of_its_connections_falls_silent(deploy, shared_server, setup, statement):
+    system, _ = deploy(setup, TICK, lease_seconds=5)
+    with Proxy(shared_server(setup.partition("+")[0]).port) as proxy:
+        system.start("scheduler", database_url=proxy.rewrite(system.settings["database_url"]))
+        system.start("worker")
+        wait_for_tick_after(system, 0)
+
+        assert proxy.silence_sender_of(statement).wait(30)
+
+        wait_for_tick_after(system, time.time() + 1, 3 * 5)
+        assert_every_second_once(written_keys(system, "tick"))
 
 
 @pytest.mark.long
@@ -173,7 +216,7 @@ if step := float(os.environ.get("CLOCK_STEP", 0)):
 """
 
 
-@pytest.mark.parametrize("step", [-3600, long(3600)])
+@pytest.mark.parametrize("step", [-3600, long(-20), long(3600)])
 def test_the_leaders_duties_go_on_when_its_wall_clock_steps(deploy, step):
     system, _ = deploy("postgres", TICK + STEPPING_CLOCK)
     system.start("scheduler", env={"CLOCK_STEP": str(step)})
