@@ -8,37 +8,33 @@ from cronfan import App
 from cronfan.runtime.health import HealthFile
 from cronfan.runtime.processes import new_id, process_name
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
-from cronfan.store import jobs, schema
+from cronfan.settings import Settings
+from cronfan.store import schema
 from cronfan.store.db.database import Database
 from cronfan_scheduler.election.candidate import Candidate
+from cronfan_scheduler.election.definitions import Definitions
 from cronfan_scheduler.watchdog import Loop, Watchdog
 
 log = logging.getLogger("cronfan.scheduler")
 
 _WATCH_SECONDS = 0.25
-# A statement's deadline is about a lease, and mends a silent connection without a restart.
-_STUCK_LEASES = 2
 # Twice as long as a standby needs to see that the lease is free.
 _HANDOVER_SECONDS = 1
 
 
 def run_scheduler(app: App, app_reference: str, stop: threading.Event) -> None:
     """Stand for election, and do the leader's duties while elected, until `stop` is set."""
-    definitions = app.definitions()
+    jobs = app.definitions()
+    definitions = Definitions(jobs)
     with closing(Database(app.settings, owner=new_id())) as database:
         schema.wait_until_ready(database, stop)
-        keep_trying(
-            lambda: database.transact(lambda tx: jobs.define(tx, definitions)),
-            "store the jobs",
-            ThrottledLog(log),
-            stop,
-        )
-    log.info("Scheduler %s started (jobs: %d)", process_name(), len(definitions))
+        keep_trying(lambda: definitions.store(database), "store the jobs", ThrottledLog(log), stop)
+    log.info("Scheduler %s started (jobs: %d)", process_name(), len(jobs))
     with closing(HealthFile(app.settings, "scheduler")) as health_file:
         while not stop.is_set():
             watchdog = Watchdog()
-            candidate = Candidate(app, app_reference, watchdog, health_file)
-            stuck = _wait_until_stuck(watchdog, _STUCK_LEASES * app.settings.lease_seconds, stop)
+            candidate = Candidate(app, app_reference, definitions, watchdog, health_file)
+            stuck = _wait_until_stuck(watchdog, _stuck_seconds(app.settings), stop)
             candidate.withdraw()
             for loop in stuck:
                 log.error(
@@ -51,6 +47,11 @@ def run_scheduler(app: App, app_reference: str, stop: threading.Event) -> None:
             candidate.resign()
             stop.wait(_HANDOVER_SECONDS)
     log.info("Scheduler stopped")
+
+
+def _stuck_seconds(settings: Settings) -> float:
+    """A lease longer than a statement's deadline, which mends a silent connection without a restart."""
+    return settings.lease_seconds + max(settings.lease_seconds, settings.database_timeout_seconds or 0)
 
 
 def _wait_until_stuck(watchdog: Watchdog, seconds: float, stop: threading.Event) -> list[Loop]:

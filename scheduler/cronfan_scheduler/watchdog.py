@@ -7,12 +7,15 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from sqlalchemy import Connection
 
 from cronfan.store.db.database import Database
 from cronfan.store.db.transaction import Tx
+
+# Counting a large table gets this much longer.
+_SURVEY_LEASES = 4
 
 
 class Loop(threading.Thread):
@@ -73,27 +76,35 @@ def waiting() -> Iterator[None]:
 
 
 class WatchedDatabase(Database):
+    def read(self) -> AbstractContextManager[Tx]:
+        return self._reading(super().read(), 0)
+
+    def survey(self) -> AbstractContextManager[Tx]:
+        return self._reading(super().survey(), _SURVEY_LEASES * self.settings.lease_seconds)
+
+    def write(self) -> AbstractContextManager[Tx]:
+        return self._writing(super().write())
+
+    def write_once(self) -> AbstractContextManager[Tx]:
+        return self._writing(super().write_once())
+
     @contextmanager
-    def read(self) -> Iterator[Tx]:
+    def _reading(self, transaction: AbstractContextManager[Tx], extra_seconds: float) -> Iterator[Tx]:
+        loop = _current_loop()
+        loop.stalled_seconds -= extra_seconds
         try:
-            with super().read() as tx:
+            with transaction as tx:
                 yield tx
         finally:
-            _current_loop().stalled_seconds = 0
+            loop.stalled_seconds = 0
 
     @contextmanager
-    def survey(self) -> Iterator[Tx]:
-        # Counting a large table can take longer than a lease.
-        with waiting(), super().survey() as tx:
-            yield tx
-
-    @contextmanager
-    def write(self) -> Iterator[Tx]:
+    def _writing(self, transaction: AbstractContextManager[Tx]) -> Iterator[Tx]:
         loop = _current_loop()
         try:
-            with ExitStack() as transaction:
+            with ExitStack() as stack:
                 with nullcontext() if self.dialect.concurrent_writers else waiting():
-                    tx = transaction.enter_context(super().write())
+                    tx = stack.enter_context(transaction)
                 loop.writing_on = tx.connection
                 yield tx
         finally:

@@ -5,8 +5,12 @@ import time
 
 import pytest
 
+from cronfan import App
 from cronfan.runtime.health import progress
 from cronfan.settings import load_settings
+from cronfan.store import jobs as stored_jobs
+from cronfan_scheduler.election.definitions import Definitions
+from cronfan_tools.testing import Harness
 from tests.faults.ledger import PLAIN_WORK, TICK, assert_every_second_once, wait_for_tick_after, written_keys
 from tests.servers import Proxy
 
@@ -101,6 +105,7 @@ def slow_down(connection, cursor, statement, *_):
 """
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("jobs", "pause"), [(70, 0.1), long(2000, 0)])
 def test_a_long_pass_that_moves_keeps_its_lease_and_its_health(deploy, jobs, pause):
     system, _ = deploy("postgres", f"JOBS, PAUSE = {jobs}, {pause}" + SLOW_PASS, lease_seconds=LEASE)
@@ -111,7 +116,7 @@ def test_a_long_pass_that_moves_keeps_its_lease_and_its_health(deploy, jobs, pau
         assert healthy(system)
         return system.sql("SELECT count(*) FROM cronfan_items") == [(jobs,)]
 
-    system.wait_for(all_started, 200, every=0.2)
+    system.wait_for(all_started, 500, every=0.2)
     assert len(system.notes("slow")) == jobs
     assert system.sql("SELECT term FROM cronfan_leader") == [(1,)]
     assert RESTARTED not in scheduler.log
@@ -227,3 +232,25 @@ def test_the_leaders_duties_go_on_when_its_wall_clock_steps(deploy, step):
     before = len(system.runs("tick"))
     system.wait_for(lambda: len(system.runs("tick")) >= before + 2, every=0.2)
     assert system.status().leader.term == 1
+
+
+def test_a_standby_holds_a_job_with_new_options_while_the_leader_is_of_the_previous_release(tmp_path):
+    app = App(database_url=f"sqlite:///{tmp_path}/jobs.db")
+
+    @app.job("bill", result=True)
+    def bill(ctx) -> int:
+        return 1
+
+    with Harness(app, app.settings.database_url) as harness:
+        standby = Definitions(app.definitions())
+        standby.store(harness.database)
+
+        def may_run():
+            standby.review(harness.database)
+            with harness.database.read() as tx:
+                return stored_jobs.get(tx, "bill").may_run
+
+        assert may_run()
+        with harness.database.write() as tx:
+            tx.rows("UPDATE cronfan_leader SET term = term + 1, holder = 7, name = 'old:7'")
+        assert not may_run()

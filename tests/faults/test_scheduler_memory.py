@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -9,14 +10,19 @@ import pytest
 from cronfan import App, Item, Reject
 from cronfan.broker.publisher import Publisher
 from cronfan.errors import NotLeader
+from cronfan.model.definition import Definition
 from cronfan.model.item_states import Lane
-from cronfan.store import outbox
+from cronfan.store import jobs, outbox
 from cronfan_scheduler.delivery.broker_access import BrokerAccess
 from cronfan_scheduler.delivery.reconciler import Reconciler
 from cronfan_scheduler.delivery.relay import Relay
 from cronfan_scheduler.delivery.sweeper import Sweeper
+from cronfan_scheduler.election.definitions import Definitions
 from cronfan_scheduler.election.elector import Elector
+from cronfan_scheduler.fan_out import pages
 from cronfan_tools.testing import Harness
+from tests.faults.ledger import TICK, wait_for_tick_after
+from tests.servers import Proxy
 from tests.support.waiting import wait_for
 
 
@@ -106,21 +112,80 @@ def test_the_relay_spares_a_new_row_that_has_the_id_of_one_it_published(tmp_path
             assert [row.item_id for row in outbox.due(tx, "work", Lane.WORK, 10)] == [forgotten.id]
 
 
-def test_a_scan_reads_again_the_pages_that_a_restore_took_back(tmp_path):
+def test_a_scan_reads_again_the_pages_that_a_restore_took_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_ITEMS", 10)
     shop, begun_after = Restorable(tmp_path), []
 
     @shop.job.items
     def numbers(scan):
         begun_after.append(scan.after)
-        for number in range(0 if scan.after is None else scan.after + 1, 3500):
-            if len(begun_after) == 1 and number in (1000, 2000):
-                shop.back_up() if number == 1000 else shop.restore()
+        for number in range(0 if scan.after is None else scan.after + 1, 35):
+            if len(begun_after) == 1 and number in (10, 20):
+                shop.back_up() if number == 10 else shop.restore()
             yield Item(number)
 
     with shop.harness() as harness:
         shop.job.run("march")
         harness.advance(0)
-        assert (len(begun_after), len(harness.items(shop.job))) == (2, 3500)
+        assert (len(begun_after), len(harness.items(shop.job))) == (2, 35)
+
+
+def test_a_scan_notices_a_restore_among_pages_that_share_one_cursor(tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_ITEMS", 10)
+    shop, begun_after = Restorable(tmp_path), []
+
+    @shop.job.items
+    def numbers(scan):
+        begun_after.append(scan.after)
+        for number in range(35):
+            if len(begun_after) == 1 and number in (10, 20):
+                shop.back_up() if number == 10 else shop.restore()
+            yield Item(number, cursor="the only page")
+
+    with shop.harness() as harness:
+        shop.job.run("march")
+        harness.advance(0)
+        assert (begun_after, len(harness.items(shop.job))) == ([None, "the only page"], 35)
+
+
+def test_forgotten_definitions_are_stored_again_and_the_last_scheduler_to_start_still_wins(tmp_path):
+    shop = Restorable(tmp_path)
+    with shop.harness() as harness:
+        database = harness.database
+        older, newer = (Definitions({name: Definition()}) for name in ("older", "newer"))
+
+        def scheduled_after_review_by(*schedulers):
+            for definitions in schedulers:
+                definitions.review(database)
+            with database.read() as tx:
+                return [job.name for job in jobs.everything(tx) if not job.orphaned]
+
+        shop.back_up()
+        older.store(database)
+        newer.store(database)
+        assert scheduled_after_review_by(newer, older) == ["newer"]
+
+        shop.restore()
+        assert scheduled_after_review_by() == ["work"]
+        assert scheduled_after_review_by(older) == ["older"]
+        assert scheduled_after_review_by(newer, older) == ["newer"]
+
+
+@pytest.mark.long
+def test_a_job_that_was_deployed_after_the_backup_runs_on_after_the_restore(deploy, shared_server):
+    primary = shared_server("postgres")
+    with Proxy(primary.port) as proxy:
+        system, _ = deploy("postgres", TICK, database_url=proxy.rewrite(primary.create_database()), lease_seconds=3)
+        with primary.copy() as backup:
+            scheduler = system.start("scheduler")
+            system.start("worker")
+            wait_for_tick_after(system, 0)
+
+            proxy.target = backup.port
+            proxy.cut()
+
+            system.wait_for(lambda: "had forgotten this scheduler's job definitions" in scheduler.log)
+            wait_for_tick_after(system, time.time())
 
 
 @pytest.mark.parametrize(

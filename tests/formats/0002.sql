@@ -14,10 +14,10 @@ CREATE TABLE cronfan_attempts (
 	exit_code INTEGER,
 	output TEXT
 );
-INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1.13074999717355240136e-04,'Reject: no address','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1.15209999876242363825e-04,'Reject: no address','Traceback (most recent call last):
 cronfan.errors.Reject: no address
 ',NULL,NULL);
-INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.15109000034863129258e-04,'TimeoutError: no answer','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.24244999824441038072e-04,'TimeoutError: no answer','Traceback (most recent call last):
 TimeoutError: no answer
 ',NULL,NULL);
 CREATE TABLE cronfan_audit (
@@ -43,10 +43,10 @@ CREATE TABLE cronfan_durations (
 	seconds DOUBLE NOT NULL,
 	PRIMARY KEY (job, up_to_ms)
 );
-INSERT INTO "cronfan_durations" VALUES('expire',1,1,1.18305999876611167564e-04);
-INSERT INTO "cronfan_durations" VALUES('invoices',1,3,3.09207999634963925927e-04);
-INSERT INTO "cronfan_durations" VALUES('quotes',1,1,4.46214000021427636966e-04);
-INSERT INTO "cronfan_durations" VALUES('sync',1,1,5.52890001017658505588e-05);
+INSERT INTO "cronfan_durations" VALUES('expire',1,1,1.66612000157329021021e-04);
+INSERT INTO "cronfan_durations" VALUES('invoices',1,3,3.41259999458998208865e-04);
+INSERT INTO "cronfan_durations" VALUES('quotes',1,1,6.38756999705947237089e-04);
+INSERT INTO "cronfan_durations" VALUES('sync',1,1,5.76659999751427676528e-05);
 CREATE TABLE cronfan_items (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	run_id BIGINT NOT NULL,
@@ -69,15 +69,15 @@ CREATE TABLE cronfan_items (
 	trace TEXT, generation INTEGER DEFAULT 0 NOT NULL, stopping BOOLEAN DEFAULT 0 NOT NULL, no_input BOOLEAN DEFAULT 0 NOT NULL, result TEXT, redo_followers TEXT,
 	CONSTRAINT cronfan_items_state CHECK (state IN ('queued', 'running', 'done', 'dead', 'cancelled'))
 );
-INSERT INTO "cronfan_items" VALUES(1,4,NULL,8492213646436596335,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(2,1,NULL,8492213646436596335,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL);
-INSERT INTO "cronfan_items" VALUES(3,5,NULL,8492213646436596335,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(4,2,NULL,8492213646436596335,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(5,2,NULL,8492213646436596335,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','0d93ffb406804f178788ef58c7fde67f','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(1,4,NULL,9000441017135297323,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(2,1,NULL,9000441017135297323,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL);
+INSERT INTO "cronfan_items" VALUES(3,5,NULL,9000441017135297323,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(4,2,NULL,9000441017135297323,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(5,2,NULL,9000441017135297323,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','f2291ba0444d48d29a63034eab05b1b6','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
 INSERT INTO "cronfan_items" VALUES(7,6,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'offers','queued','spring','{"cents":1250}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','bf31ec01d8e040c9b792a2145073564c','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(9,3,NULL,8492213646436596335,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','9d50a07d140c4d14bb0e8114e5b7b732','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(9,3,NULL,9000441017135297323,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL);
 INSERT INTO "cronfan_items" VALUES(10,0,NULL,NULL,'2026-03-01 01:10:05.000000','2026-03-01 03:10:05.000000',NULL,NULL,NULL,0,0,0,0,'export','queued','order-7','{"order":7}',NULL,NULL,0,0,0,NULL,NULL);
 CREATE TABLE cronfan_jobs (
 	name VARCHAR(120) NOT NULL,
@@ -105,10 +105,10 @@ CREATE TABLE cronfan_leader (
 	holder BIGINT,
 	name TEXT,
 	elected_at DATETIME,
-	expires_at DATETIME, format_2_term BIGINT,
+	expires_at DATETIME, format_2_term BIGINT, jobs_defined_at DATETIME,
 	PRIMARY KEY (id)
 );
-INSERT INTO "cronfan_leader" VALUES(1,2,7525127609301005532,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2);
+INSERT INTO "cronfan_leader" VALUES(1,2,1280604258071548533,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
 CREATE TABLE cronfan_limits (
 	name VARCHAR(130) NOT NULL,
 	rate_at DATETIME,
@@ -228,12 +228,12 @@ CREATE TABLE cronfan_workers (
 	heartbeat_at DATETIME NOT NULL, format INTEGER DEFAULT 1 NOT NULL,
 	PRIMARY KEY (id)
 );
-CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
-CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
-CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
 CREATE UNIQUE INDEX cronfan_runs_period ON cronfan_runs (job, period);
-CREATE INDEX cronfan_items_by_state ON cronfan_items (job, state, run_id, id);
+CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
+CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
+CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
 CREATE UNIQUE INDEX cronfan_items_key ON cronfan_items (job, "key", run_id);
+CREATE INDEX cronfan_items_by_state ON cronfan_items (job, state, run_id, id);
 CREATE INDEX cronfan_outbox_due ON cronfan_outbox (job, lane, due_at, id);
 CREATE INDEX cronfan_attempts_by_item ON cronfan_attempts (item_id, id);
 CREATE INDEX cronfan_skips_by_time ON cronfan_skips (job, last_at);

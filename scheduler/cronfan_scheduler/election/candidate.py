@@ -7,7 +7,9 @@ from cronfan import App
 from cronfan.runtime.health import HealthFile
 from cronfan.runtime.processes import new_id
 from cronfan.runtime.reconnect import ThrottledLog
+from cronfan.store.db.faults import is_lock_timeout
 from cronfan.store.leader import Term
+from cronfan_scheduler.election.definitions import Definitions
 from cronfan_scheduler.election.elector import Elector
 from cronfan_scheduler.election.leadership import Leadership
 from cronfan_scheduler.watchdog import Watchdog, WatchedDatabase, waiting
@@ -22,8 +24,10 @@ _RESIGN_SECONDS = 3
 class Candidate:
     """Each has its own id and connections, so the one that follows a stuck one shares nothing with it."""
 
-    def __init__(self, app: App, app_reference: str, watchdog: Watchdog, health_file: HealthFile) -> None:
-        self._app, self._app_reference = app, app_reference
+    def __init__(
+        self, app: App, app_reference: str, definitions: Definitions, watchdog: Watchdog, health_file: HealthFile
+    ) -> None:
+        self._app, self._app_reference, self._definitions = app, app_reference, definitions
         self._watchdog, self._health_file = watchdog, health_file
         self._lease_seconds = app.settings.lease_seconds
         holder = new_id()
@@ -68,12 +72,23 @@ class Candidate:
         self._stop_leading()
 
     def _campaign(self) -> None:
+        # This comes first, so that no term begins to plan by definitions that a restore has brought back.
+        self._review_definitions()
         term = self._elector.campaign()
         if self._withdrawn.is_set():
             return
         self._follow(term)
         if not self._watchdog.stalled(self._lease_seconds):
             self._health_file.beat()
+
+    def _review_definitions(self) -> None:
+        try:
+            self._definitions.review(self._database)
+        except Exception as error:
+            if not is_lock_timeout(error):
+                raise
+            # One job's lock must not leave all the others without a leader.
+            self._error_log.report("store the jobs", error)
 
     def _follow(self, term: Term | None) -> None:
         """Make the duties that run those of this term."""

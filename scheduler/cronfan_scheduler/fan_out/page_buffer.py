@@ -22,6 +22,8 @@ class Page:
     """The cursor that must be stored already. If another is, a restore has taken back the pages in between."""
     rows: list[tuple[str, str]] = field(default_factory=list)
     cursor: str | None = None
+    witness: str | None = None
+    """A key that must be stored already, if the previous page left the cursor where it was."""
     last: bool = False
     error: BaseException | None = None
 
@@ -34,6 +36,7 @@ class PageBuffer:
         self._after, self._most_items, self._seconds = after, most_items, seconds
         self._rows: list[tuple[str, str]] = []
         self._chars, self._due_at = 0, time.monotonic() + seconds
+        self._witness: str | None = None
         self._newest_key: Any = None
         self._newest_cursor: str | None = None
 
@@ -47,11 +50,13 @@ class PageBuffer:
 
     def page(self) -> Page:
         cursor = (self._newest_cursor or dump_cursor(self._newest_key)) if self._rows else self._after
-        return Page(self._after, self._rows, cursor)
+        return Page(self._after, self._rows, cursor, self._witness)
 
     def clear(self) -> None:
         """Begin the next page, once this one is stored."""
-        self._after, self._rows = self.page().cursor, []
+        cursor = self.page().cursor
+        self._witness = self._rows[-1][0] if cursor == self._after else None
+        self._after, self._rows = cursor, []
         self._chars, self._due_at = 0, time.monotonic() + self._seconds
 
     def store_when_due(self, store: Callable[[Page], bool]) -> None:

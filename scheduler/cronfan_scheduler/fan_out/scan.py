@@ -88,7 +88,7 @@ def fail_scan(term: Term, retry: Retry, run_id: int, token: int, error: str, tra
 
 def _store(term: Term, run_id: int, token: int, page: Page) -> bool:
     with term.write() as tx:
-        if (run := _still_held(tx, run_id, token)) is None or run.scan_cursor != page.after:
+        if (run := _still_held(tx, run_id, token)) is None or not _follows_on(tx, run, page):
             return False
         if (job := jobs.get(tx, run.job)) and not job.may_run:
             run_transitions.suspend_scan(tx, run)
@@ -103,6 +103,13 @@ def _store(term: Term, run_id: int, token: int, page: Page) -> bool:
         elif isinstance(page.error, Snooze):
             run_transitions.suspend_scan(tx, run, tx.now + timedelta(seconds=page.error.seconds))
     return True
+
+
+def _follows_on(tx: Tx, run: Run, page: Page) -> bool:
+    """Whether the pages before this one are all stored. A restore may have taken some back."""
+    if run.scan_cursor != page.after:
+        return False
+    return page.witness is None or bool(inserts.find(tx, run.job, run.id, [page.witness]))
 
 
 def _still_held(tx: Tx, run_id: int, token: int) -> Run | None:

@@ -63,6 +63,20 @@ def resign(tx: Tx, holder: int) -> None:
     tx.execute(leader.update().where(leader.c.holder == holder).values(holder=None, name=None, expires_at=None))
 
 
+def jobs_defined_at(tx: Tx, *, lock: bool = False) -> datetime | None:
+    query = select(leader.c.jobs_defined_at)
+    moment: datetime | None = tx.execute(query.with_for_update() if lock else query).scalar_one()
+    return moment
+
+
+def mark_jobs_defined(tx: Tx, moment: datetime | None) -> datetime:
+    """Returns what was stored: `moment`, or else a time later than the last, even if the clock was set back."""
+    if moment is None:
+        moment = max(tx.now, (jobs_defined_at(tx, lock=True) or tx.now) + timedelta(milliseconds=1))
+    tx.execute(leader.update().values(jobs_defined_at=moment))
+    return moment
+
+
 class Term:
     """One process's time as leader. Its writes commit only while no other term has begun.
 

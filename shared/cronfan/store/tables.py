@@ -228,6 +228,8 @@ leader = Table(
     Column("expires_at", UtcTime),
     # The last term that a scheduler of format 2 began.
     Column("format_2_term", BigInteger),
+    # When the scheduler started whose definitions are in cronfan_jobs.
+    Column("jobs_defined_at", UtcTime),
 )
 
 workers = Table(

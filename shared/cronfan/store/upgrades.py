@@ -37,6 +37,11 @@ def define(tx: Tx, definitions: Mapping[str, Definition]) -> None:
     review_holds(tx)
 
 
+def old_leader_leaves_holds(tx: Tx) -> bool:
+    """Whether a job must be held or released while the leader is of format 1, and will do neither."""
+    return bool(tx.execute(select(leader.c.id).where(_LEADER_IS_OLD)).first() and tx.execute(OUT_OF_STEP).first())
+
+
 def review_holds(tx: Tx) -> None:
     for name in tx.execute(OUT_OF_STEP.order_by(jobs.c.name)).scalars().all():
         hold_or_release(tx, name)

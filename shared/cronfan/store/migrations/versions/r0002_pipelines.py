@@ -33,7 +33,7 @@ def upgrade() -> None:
         *_optional(result=LongText, redo_followers=LongText),
     )
     _add("cronfan_skips", *_optional(timetable=LongText))
-    _add("cronfan_leader", *_optional(format_2_term=sa.BigInteger))
+    _add("cronfan_leader", *_optional(format_2_term=sa.BigInteger, jobs_defined_at=UtcTime))
     _add("cronfan_workers", _counter("format", start=1))
     _create("cronfan_limits", sa.Column("name", word(130), primary_key=True), *_optional(rate_at=UtcTime))
     _create(
