@@ -120,7 +120,7 @@ def test_a_late_customer_goes_through_every_stage(app, stage, how):
     assert [shop.effects(job) for job in ("bill", "pdf", "mail")] == [[1, 2, 3, 4, 5]] * 3
     assert (shop.states(), shop.stale(), shop.totals) == (["succeeded"] * 4, ["summary"], [1000])
     assert (shop.summary.dismiss(FEBRUARY), shop.stale()) == (["stale"], [])
-    assert [entry.action for entry in harness.audit()] == ["dismiss", how, "rescan"]
+    assert [(entry.action, entry.items) for entry in harness.audit()] == [("dismiss", 0), (how, 1), ("rescan", 0)]
 
 
 def test_a_repair_that_makes_no_sense_changes_nothing(app, stage):

@@ -14,7 +14,7 @@ from cronfan.model.text import error_text, traceback_text
 from cronfan.retry import Retry
 from cronfan.runtime import tracing
 from cronfan.runtime.processes import new_id
-from cronfan.store import inserts, jobs, pipelines, run_transitions, runs
+from cronfan.store import audit, inserts, jobs, pipelines, run_transitions, runs
 from cronfan.store.db.sessions import scan_session
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
@@ -93,11 +93,12 @@ def _store(term: Term, run_id: int, token: int, page: Page) -> bool:
         if (job := jobs.get(tx, run.job)) and not job.may_run:
             run_transitions.suspend_scan(tx, run)
             return False
-        added = bool(inserts.add(tx, inserts.Batch(run.job, page.rows, run.id)))
+        added = len(inserts.add(tx, inserts.Batch(run.job, page.rows, run.id)))
         if page.rows:
-            run = run_transitions.advance_scan(tx, run, page.cursor, added=added)
+            run = run_transitions.advance_scan(tx, run, page.cursor, added=added > 0)
         if added and run.life.reopened:
             pipelines.outdate_followers(tx, run)
+            audit.count_rescanned(tx, run.job, run.period.key, added)
         if page.last:
             run_transitions.complete_scan(tx, run)
         elif isinstance(page.error, Snooze):

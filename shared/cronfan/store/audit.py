@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from cronfan.store.db.transaction import Tx, from_row
 from cronfan.store.tables import audit
@@ -51,6 +51,13 @@ def count(tx: Tx, entry_id: int, items: int, running: int = 0) -> None:
     if items or running:
         update = audit.update().where(audit.c.id == entry_id)
         tx.execute(update.values(items=audit.c["items"] + items, running=audit.c.running + running))
+
+
+def count_rescanned(tx: Tx, job: str, period: str, items: int) -> None:
+    """Add new keys to the period's last rescan, whose command has ended before the source was read."""
+    query = select(func.max(audit.c.id)).where(audit.c.job == job, audit.c.period == period, audit.c.action == "rescan")
+    if entry_id := tx.execute(query).scalar():
+        count(tx, entry_id, items)
 
 
 def counts(tx: Tx, entry_id: int) -> tuple[int, int]:
