@@ -13,7 +13,11 @@ _CHARTED = ("end-to-end", "drain")
 def chart(medians):
     """Return the chart, or None if nothing that it shows was measured."""
     panels = {
-        name: {SYSTEMS[system]: figures["items/s"] for system, figures in medians[name].items()}
+        name: {
+            SYSTEMS[system]: figures["items/s"]
+            for system, figures in medians[name].items()
+            if not SYSTEMS[system].previous_release
+        }
         for name in _CHARTED
         if name in medians
     }

@@ -14,6 +14,7 @@ import psutil
 import psycopg
 
 from tests.servers.warden import Warden, kill_tree
+from tests.support import previous_release
 
 from .systems import PROCESSES
 from .tally import Failed, Tally
@@ -25,10 +26,11 @@ _ROOT = Path(__file__).parent.parent
 class Deployment:
     """Entering it makes the tables and starts all but the workers."""
 
-    def __init__(self, system, servers, threads=None, jobs=0, count_statements=False):
+    def __init__(self, system, servers, threads=None, jobs=0, count_statements=False, app=None):
         self.system = system
         self.servers = servers
         self.commands = {}
+        self._module = f"benchmarks.apps.{app or system.app}"
         self._threads = threads
         self._jobs = jobs
         self._count_statements = count_statements
@@ -143,7 +145,7 @@ class Deployment:
         # Needs no warden: it ends when its input closes.
         with open(self._folder / "producer.log", "ab") as log:
             self._producer = self.commands["producer"] = subprocess.Popen(
-                [self.system.python, "-m", "benchmarks.apps.producer", f"benchmarks.apps.{self.system.app}"],
+                [self.system.python, "-m", "benchmarks.apps.producer", self._module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -163,11 +165,13 @@ class Deployment:
         prefix = "CRONFAN" if self.system.is_cronfan else "BENCH"
         environment |= self.system.environment | {
             "PYTHONPATH": str(_ROOT),
-            "CRONFAN_APP": "benchmarks.apps.cronfan_app:app",
+            "CRONFAN_APP": f"{self._module}:app",
             "BENCH_FOLDER": str(self._folder),
             "BENCH_JOBS": str(self._jobs),
             f"{prefix}_DATABASE_URL": self.database_url,
         }
+        if self.system.previous_release:
+            environment["PYTHONPATH"] += os.pathsep + previous_release.python_path()
         if self.broker_url:
             environment[f"{prefix}_BROKER_URL"] = self.broker_url
         return {"env": environment, "cwd": self._folder}

@@ -1,7 +1,7 @@
 """Who is measured, and with which settings."""
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .peers import peer_python
@@ -20,6 +20,7 @@ class System:
     backlog: int  # the same for its workers alone
     workers: tuple[str, ...]  # commands that together give two worker processes
     environment: dict[str, str] = field(default_factory=dict, hash=False)
+    previous_release: bool = False
 
     @property
     def is_cronfan(self):
@@ -119,3 +120,13 @@ SYSTEMS = {
         ),
     )
 }
+
+
+def _previous(system):
+    title = system.title.replace("cronfan", "The previous release")
+    return replace(system, name=system.name.replace("cronfan", "previous"), title=title, previous_release=True)
+
+
+PREVIOUS = {name: _previous(system) for name, system in SYSTEMS.items() if system.is_cronfan}
+"""For each of cronfan's systems, the same on the previous release's code. Each is measured right after its twin."""
+SYSTEMS = {each.name: each for system in SYSTEMS.values() for each in filter(None, [system, PREVIOUS.get(system.name)])}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .scenarios import POSTGRES, RABBITMQ
 from .scenarios.latency import SLOW_ITEMS
-from .systems import SYSTEMS
+from .systems import PREVIOUS, SYSTEMS
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,13 @@ TARGETS = (
     *(_against_peer("End to end", "end-to-end", system, peer, at_least=ratio) for system, peer, ratio in _PEERS),
     *(_against_peer("Draining", "drain", system, peer) for system, peer, _ in _PEERS),
     *(_against_peer("Inserting a row", "insert", system, "celery", at_least=1.2) for system in (RABBITMQ, POSTGRES)),
+    *(
+        Target(
+            f"{title}, against the previous release", scenario, system, "items/s", "items/s", (old.name, "items/s"), 0.9
+        )
+        for title, scenario in [("End to end", "end-to-end"), ("Draining", "drain"), ("Inserting a row", "insert")]
+        for system, old in PREVIOUS.items()
+    ),
     *_against_itself("Sleeping 50 ms, against the ideal", "sleep", "items/s", "ideal items/s", "items/s", at_least=0.9),
     *_against_itself("Slow items side by side", "slow-after-fast", "side by side", SLOW_ITEMS, "items", at_least=1),
     _against_peer("Idle latency, p50", "latency", POSTGRES, "pgqueuer", "p50 ms", "ms", at_most=2),
@@ -90,6 +97,10 @@ TARGETS = (
         "MiB",
         at_most=1.2,
     ),
+    *_against_itself(
+        "Three stages, against a lone job", "pipeline", "pipeline items/s", "lone items/s", "items/s", at_least=0.6
+    ),
+    *_against_itself("Memory, reading ten times the results", "results", "large MiB", "small MiB", "MiB", at_most=1.2),
     *(
         Target(
             f"{action}, long history against short",

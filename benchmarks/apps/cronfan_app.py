@@ -37,8 +37,9 @@ def big(ctx: Context, number: int) -> None:
 
 
 def count_to_label(scan: Scan):
+    """A run's label begins with its number of items."""
     first = 0 if scan.after is None else scan.after + 1
-    for number in range(first, int(scan.period.key)):
+    for number in range(first, int(scan.period.key.partition("-")[0])):
         yield Item(number, number)
 
 

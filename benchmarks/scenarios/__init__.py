@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..systems import PROCESSES, SYSTEMS
-from . import history, idle, latency, million, throughput
+from ..systems import PREVIOUS, PROCESSES, SYSTEMS
+from . import history, idle, latency, million, pipeline, throughput
 
 RABBITMQ, POSTGRES = "cronfan-rabbitmq", "cronfan-postgres"
 
@@ -32,7 +32,13 @@ SCENARIOS = {
             on_request=("dramatiq-confirms", "dramatiq", "procrastinate"),
         ),
         Scenario("end-to-end", "End to end, from the first enqueue", throughput.end_to_end, tuple(SYSTEMS)),
-        Scenario("insert", "A handler that inserts a row", throughput.insert, (RABBITMQ, "celery"), (POSTGRES,)),
+        Scenario(
+            "insert",
+            "A handler that inserts a row",
+            throughput.insert,
+            (RABBITMQ, PREVIOUS[RABBITMQ].name, "celery"),
+            (POSTGRES, PREVIOUS[POSTGRES].name),
+        ),
         Scenario(
             "drain",
             "Draining a preloaded backlog",
@@ -61,6 +67,8 @@ SCENARIOS = {
             on_request=(POSTGRES,),
             long=True,
         ),
+        Scenario("pipeline", "Three stages against a lone job", pipeline.stages, (RABBITMQ, POSTGRES), long=True),
+        Scenario("results", "Reading many results against few", pipeline.results, (POSTGRES,), long=True),
         Scenario("history", "A long history against a short one", history.history, (POSTGRES,), long=True),
         Scenario("idle", "500 idle jobs against 5", idle.idle_jobs, (RABBITMQ, POSTGRES), long=True),
     )
