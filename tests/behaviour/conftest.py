@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import text
 
 from cronfan import App
-from cronfan.store import outbox
+from cronfan.store import outbox, repairs
 from cronfan_scheduler.delivery.relay import Relay
 from cronfan_tools.testing import Harness
 from cronfan_worker.transports.rabbitmq import RabbitMQTransport
@@ -42,7 +42,9 @@ class BrokerStage(Stage):
     def _run_items(self):
         moved = self._relay.relay()
         with self.database.read() as tx:
-            published = [job for job in self.app.jobs if outbox.without_rows(tx, job, 1)]
+            # The items of a run that is being cancelled lose their messages before they lose their state.
+            idle = [job for job in self.app.jobs if not repairs.first_due(tx, job)]
+            published = [job for job in idle if outbox.without_rows(tx, job, 1)]
         for job in published:
             wait_for(lambda job=job: job in self._transport.waiting(), every=0.002)
             claim = self._transport.take(job, 100, partial(self._run_batch, job))
