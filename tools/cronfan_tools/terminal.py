@@ -47,8 +47,13 @@ def block(lines: str, indent: int, style: str = "") -> Text:
     return Text("\n".join(" " * indent + part for part in parts), style)
 
 
-def state(name: str) -> Text:
-    return text(name, _STATE_STYLES.get(name, "yellow"))
+def state(name: str, *, stale: bool = False, dismissed: bool = False) -> Text:
+    shown = text(name, _STATE_STYLES.get(name, "yellow"))
+    return Text.assemble(shown, (", stale" if stale else "", "yellow"), (", dismissed" if dismissed else "", "dim"))
+
+
+def cut(value: str, limit: int) -> str:
+    return value if len(value) <= limit else value[: limit - 1] + "…"
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

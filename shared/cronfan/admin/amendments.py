@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cronfan.admin.actors import Actor, actor
@@ -44,6 +44,8 @@ class Amendment:
     followers: list[Consequence]
     waits_for: list[str]
     """If any are named, the repair is stored and begins when their runs have succeeded."""
+    unmatched: list[str] = field(default_factory=list)
+    """The keys that were named and matched no item."""
 
 
 def redo(
@@ -66,7 +68,9 @@ def redo(
             raise UsageError(f"That matches done items in {len(counts)} periods. Name one with --period, or add --all")
         consequences = _consequences(tx, request, [found.get(run_id) for run_id in counts])
         waits_for = _open_parents(tx, runs.get(tx, match.run_id)) if match.run_id else []
-    done = Amendment(counts.total(), sorted(run.period.key for run in found.values()), consequences, waits_for)
+        unmatched = items.unmatched_keys(tx, match, request.states)
+    periods = sorted(run.period.key for run in found.values())
+    done = Amendment(counts.total(), periods, consequences, waits_for, unmatched)
     if dry_run:
         return done
     if followers is None and (ran := [each for each in consequences if each.effect == "stale" and each.items]):

@@ -1,7 +1,7 @@
 """Retrying and cancelling, and what all repairs share: each is stored first, so the leader can finish it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cronfan.admin import repair_steps
@@ -28,6 +28,8 @@ class Repair:
     """The runs whose fan-out was resumed, or that were cancelled as a whole."""
     running: int = 0
     """The running items that a cancel keeps from retrying, or that a retry allows to again."""
+    unmatched: list[str] = field(default_factory=list)
+    """The keys that were named and matched no item."""
 
 
 def retry(
@@ -48,11 +50,12 @@ def retry(
         if match.run_id and named[0].life.pruned:
             raise pruned_error(named[0], named[0])
         periods = [run.period.key for run in named if repair_steps.resumes(request, run)]
+        unmatched = items.unmatched_keys(tx, match, states)
         if dry_run:
             running = items.count(tx, match, states[1:], items.MARKED_FOR_CANCELLING)
-            return Repair(items.count(tx, match, states[:1], items.HAS_INPUT), periods, running)
+            return Repair(items.count(tx, match, states[:1], items.HAS_INPUT), periods, running, unmatched)
     count, running = carry_out(catalog, request, by, {"state": state})
-    return Repair(count, periods, running)
+    return Repair(count, periods, running, unmatched)
 
 
 def cancel(
@@ -76,10 +79,11 @@ def cancel(
     with catalog.database.survey() as tx:
         match = item_filter(catalog, tx, selection)
         whole = not state and not match.picks_items
+        unmatched = items.unmatched_keys(tx, match, states)
         if dry_run:
             periods = [run.period.key for run in _cancellable(tx, match)] if whole else []
             under_way = items.count(tx, match, {ItemState.RUNNING}.intersection(states))
-            return Repair(items.count(tx, match, set(states) - {ItemState.RUNNING}), periods, under_way)
+            return Repair(items.count(tx, match, set(states) - {ItemState.RUNNING}), periods, under_way, unmatched)
     stopped: list[str] = []
 
     def stop_runs(tx: Tx) -> None:
@@ -87,7 +91,7 @@ def cancel(
 
     request = Request(Action.CANCEL, match, states, stop_running=running)
     count, under_way = carry_out(catalog, request, by, {"state": state, "running": running}, stop_runs)
-    return Repair(count, stopped, under_way)
+    return Repair(count, stopped, under_way, unmatched)
 
 
 def carry_out(

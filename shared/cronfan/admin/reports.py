@@ -131,6 +131,19 @@ def items(
     return [each for each in loaded if each.state in states]
 
 
+def unmatched_keys(catalog: Catalog, selection: Selection, *, state: ItemState | None = None) -> list[str]:
+    """The selection's keys for which `items` finds nothing."""
+    with catalog.database.survey() as tx:
+        return item_store.unmatched_keys(tx, item_filter(catalog, tx, selection), [state] if state else list(ItemState))
+
+
+def stale_ids(catalog: Catalog, found: list[StoredItem]) -> set[int]:
+    """Which of these items ran before their parent's was redone."""
+    with catalog.database.read() as tx:
+        pages = (found[start : start + 1000] for start in range(0, len(found), 1000))
+        return {item_id for page in pages for item_id in new_inputs.stale_ids(tx, [each.id for each in page])}
+
+
 def item(catalog: Catalog, item_id: int) -> tuple[StoredItem, list[Attempt]] | None:
     """An item with its recorded attempts: those that failed, and all of a command's."""
     with catalog.database.read() as tx:

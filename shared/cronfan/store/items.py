@@ -136,6 +136,15 @@ def count(tx: Tx, match: Filter, states: Collection[ItemState], *where: Any) -> 
     return count_by_run(tx, match, states, *where).total()
 
 
+def unmatched_keys(tx: Tx, match: Filter, states: Collection[ItemState]) -> list[str]:
+    """The filter's keys for which it finds no item in these states."""
+    if match.keys is None:
+        return []
+    queries = (_matching(tx, select(items.c.key), part, state) for part, state in product(match.parts(), states))
+    found = {key for query in queries for key in tx.execute(query).scalars()}
+    return [key for key in match.keys if key not in found]
+
+
 def count_attempted_followers(
     tx: Tx, match: Filter, states: Collection[ItemState], follower: str, follower_run_id: int
 ) -> int:

@@ -4,23 +4,33 @@ from collections.abc import Sequence
 
 import typer
 
-from cronfan_tools.cli import checking, crontab, reading, services, starting, steering, upcoming, web
+from cronfan_tools.cli import amending, checking, crontab, reading, records, services, starting, steering, upcoming, web
 from cronfan_tools.cli.app_option import remember_app
 from cronfan_tools.cli.failures import explained
+from cronfan_tools.cli.repeated_flags import Command, Group, ServiceCommand
 
-cli = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+cli = typer.Typer(cls=Group, no_args_is_help=True, pretty_exceptions_enable=False)
 cli.callback()(remember_app)
-for command in (services.migrate, services.scheduler, services.worker, services.dev, web.web):
-    cli.command()(command)
-cli.command()(checking.demo)
-cli.command()(crontab.import_crontab)
-for look in (reading.status, reading.runs, reading.items, checking.doctor, checking.health):
-    cli.command(rich_help_panel="Look")(look)
-cli.command("next", rich_help_panel="Look")(upcoming.next_times)
-for start in (starting.run, starting.backfill, starting.enqueue):
-    cli.command(rich_help_panel="Act")(start)
-for steer in (steering.retry, steering.cancel, steering.pause, steering.resume):
-    cli.command(rich_help_panel="Act")(steer)
+cli.command(cls=Command)(services.migrate)
+for service in (services.scheduler, services.worker, services.dev, web.web):
+    cli.command(cls=ServiceCommand)(service)
+cli.command(cls=Command)(checking.demo)
+cli.command(cls=Command)(crontab.import_crontab)
+for look in (
+    reading.status,
+    reading.runs,
+    reading.items,
+    records.history,
+    records.audit,
+    checking.doctor,
+    checking.health,
+):
+    cli.command(cls=Command, rich_help_panel="Look")(look)
+cli.command("next", cls=Command, rich_help_panel="Look")(upcoming.next_times)
+for act in (starting.run, starting.backfill, starting.enqueue, steering.cancel, steering.pause, steering.resume):
+    cli.command(cls=Command, rich_help_panel="Act")(act)
+for repair in (steering.retry, amending.rescan, amending.redo, amending.dismiss):
+    cli.command(cls=Command, rich_help_panel="Repair")(repair)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

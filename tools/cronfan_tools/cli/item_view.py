@@ -1,7 +1,7 @@
 """Items for people: as a table, or each in full with its attempts."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from zoneinfo import ZoneInfo
 
 from rich.console import RenderableType
@@ -9,42 +9,52 @@ from rich.text import Text
 
 from cronfan.store.items import Attempt, StoredItem
 from cronfan_tools import terminal
-from cronfan_tools.terminal import block, moment, text
+from cronfan_tools.terminal import block, cut, moment, text
 
 _ERROR_CHARS = 120
+_RESULT_CHARS = 60
 _PAYLOAD_CHARS = 2_000
 
 
-def as_table(items: Sequence[StoredItem], zone: ZoneInfo) -> RenderableType:
+def as_table(items: Sequence[StoredItem], stale_ids: Collection[int], zone: ZoneInfo) -> RenderableType:
+    headers = ("Id", "Period", "Key", "State", "Attempts", "Generation", "Progress", f"Finished ({zone.key})")
+    redone = any(item.generation for item in items)
     return terminal.table(
-        ("Id", "Period", "Key", "State", "Attempts", f"Finished ({zone.key})", "Last error"),
+        (*headers, "Result", "Last error"),
         (
             (
                 str(item.id),
                 item.period,
                 item.key,
-                terminal.state(item.state),
+                terminal.state(item.state, stale=item.id in stale_ids),
                 item.attempts,
+                item.generation if redone else None,
+                _progress(item),
                 moment(item.finished_at, zone),
-                item.last_error and _cut(item.last_error, _ERROR_CHARS),
+                _json(item.result, _RESULT_CHARS),
+                item.last_error and cut(item.last_error, _ERROR_CHARS),
             )
             for item in items
         ),
     )
 
 
-def in_full(item: StoredItem, attempts: Sequence[Attempt], zone: ZoneInfo) -> Iterator[RenderableType]:
+def in_full(item: StoredItem, stale: bool, attempts: Sequence[Attempt], zone: ZoneInfo) -> Iterator[RenderableType]:
     period = f", period {item.period}" if item.period else ""
-    yield Text.assemble(text(f"Item {item.id}, key {item.key}{period}: ", "bold"), terminal.state(item.state))
+    title = text(f"Item {item.id}, key {item.key}{period}: ", "bold")
+    yield Text.assemble(title, terminal.state(item.state, stale=stale))
     facts = {
-        "Payload": None if item.payload is None else _cut(json.dumps(item.payload, ensure_ascii=False), _PAYLOAD_CHARS),
+        "Payload": _json(item.payload, _PAYLOAD_CHARS),
+        "Result": _json(item.result, _PAYLOAD_CHARS),
+        "Progress": _progress(item),
+        "Generation": item.generation or None,
         "Attempts": item.attempts,
         "Created": f"{moment(item.created_at, zone)} ({zone.key})",
         "Due": moment(item.due_at, zone) if item.state == "queued" else None,
         "Finished": moment(item.finished_at, zone),
         "Error": None if attempts else item.last_error,
     }
-    yield from (text(f"  {name:<9} {value}") for name, value in facts.items() if value is not None)
+    yield from (text(f"  {name:<10} {value}") for name, value in facts.items() if value is not None)
     previous = None
     for attempt in attempts:
         took = "" if attempt.seconds is None else f", {terminal.span(attempt.seconds)}"
@@ -61,5 +71,11 @@ def in_full(item: StoredItem, attempts: Sequence[Attempt], zone: ZoneInfo) -> It
         previous = attempt.traceback
 
 
-def _cut(value: str, limit: int) -> str:
-    return value if len(value) <= limit else value[: limit - 1] + "…"
+def _json(value: object, limit: int) -> str | None:
+    return None if value is None else cut(json.dumps(value, ensure_ascii=False), limit)
+
+
+def _progress(item: StoredItem) -> str | None:
+    if item.progress is None:
+        return None
+    return " of ".join(f"{part:,.15g}" for part in (item.progress["done"], item.progress["total"]) if part is not None)

@@ -1,14 +1,15 @@
 """The arguments and options that several commands share."""
 
 import contextlib
-from typing import Annotated
+import re
+from typing import Annotated, overload
 
 import typer
 
 from cronfan import App
 from cronfan.admin.catalog import definition_of
-from cronfan.admin.reports import Selection
-from cronfan.errors import UsageError
+from cronfan.admin.reports import MAX_KEYS, Selection
+from cronfan.errors import InvalidItem, UsageError
 from cronfan.hooks import is_hook
 from cronfan.model.schedules.periods import covered_period
 from cronfan.model.text import utc_text
@@ -16,6 +17,9 @@ from cronfan.sources import key_text
 from cronfan.store import jobs, runs
 from cronfan_tools.cli.app_option import any_app
 from cronfan_tools.dates import parse_moment, precision
+from cronfan_tools.input_files import read_text
+
+_MAX_KEYS_MIB = 16
 
 
 def job_names(ctx: typer.Context, incomplete: str) -> list[str]:
@@ -34,7 +38,19 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else
 Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
 PeriodFilter = Annotated[str | None, typer.Option("--period", metavar="P", help="Only this period.")]
-KeyFilter = Annotated[str | None, typer.Option("--key", metavar="K", help="Only items with exactly this key.")]
+KeyFilter = Annotated[
+    list[str] | None, typer.Option("--key", metavar="K", help="Only items with exactly this key; repeatable.")
+]
+KeyFiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--keys-from",
+        metavar="FILE",
+        help=f"The same, with a key on each line; - is stdin. At most {MAX_KEYS:,} keys and {_MAX_KEYS_MIB} MiB.",
+    ),
+]
+StaleFilter = Annotated[bool, typer.Option("--stale", help="Only items whose parent was redone after they ran.")]
+By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="For the audit trail. Default: the system user.")]
 ErrorFilter = Annotated[
     str | None, typer.Option("--error", metavar="TEXT", help="Only items whose last error contains this, in any case.")
 ]
@@ -42,14 +58,41 @@ IdFilter = Annotated[int | None, typer.Option("--id", min=1, max=2**63 - 1, meta
 
 
 def selection(
-    app: App, job: str, period: str | None, key: str | None, error: str | None, item_id: int | None
+    app: App,
+    job: str,
+    period: str | None,
+    keys: list[str] | None,
+    key_files: list[str] | None,
+    error: str | None,
+    item_id: int | None,
+    stale: bool = False,
 ) -> Selection:
     # An unset shell variable must not widen a filter to everything.
     if error is not None and not error.strip():
         raise UsageError("--error needs some text to look for")
-    return Selection(job, period=period_key(app, job, period), key=key, error=error, item_id=item_id)
+    named = [*(keys or ()), *(key for file in dict.fromkeys(key_files or ()) for key in _keys_in(file))]
+    key = tuple(dict.fromkeys(named)) or None
+    return Selection(job, period=period_key(app, job, period), key=key, error=error, item_id=item_id, stale=stale)
 
 
+def _keys_in(file: str) -> list[str]:
+    name, keys = "standard input" if file == "-" else file, []
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(file, max_mib=_MAX_KEYS_MIB)), 1):
+        try:
+            keys += [key_text(key)] if (key := line.strip()) else []
+        except InvalidItem as error:
+            raise UsageError(f"Line {number:,} of {name} is no key: {error}") from None
+        if len(keys) > MAX_KEYS:
+            raise UsageError(f"There are more than {MAX_KEYS:,} keys in {name}; give them in parts")
+    if not keys:
+        raise UsageError(f"There is no key in {name}, so --keys-from selects nothing")
+    return keys
+
+
+@overload
+def period_key(app: App, job: str, typed: str) -> str: ...
+@overload
+def period_key(app: App, job: str, typed: None) -> None: ...
 def period_key(app: App, job: str, typed: str | None) -> str | None:
     """The key of a period that may be typed as a date, like `March 2026`. Anything else is passed on as it is."""
     if typed is None:

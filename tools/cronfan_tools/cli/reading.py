@@ -21,12 +21,14 @@ from cronfan_tools.cli.options import (
     IdFilter,
     JobArgument,
     Json,
+    KeyFiles,
     KeyFilter,
     Limit,
     PeriodFilter,
+    StaleFilter,
     selection,
 )
-from cronfan_tools.cli.output import print_json, remark, say
+from cronfan_tools.cli.output import mention_more, mention_unmatched, print_json, remark, say
 
 _WATCH_SECONDS = 2
 
@@ -97,7 +99,7 @@ def runs(
         say(f"{job} has no runs.")
     else:
         _show_runs(found[:limit], zone_of(loaded, job))
-        _mention_more(len(found), limit)
+        mention_more(len(found), limit)
 
 
 def _show_runs(found: list[reports.RunReport], zone: ZoneInfo) -> None:
@@ -107,7 +109,13 @@ def _show_runs(found: list[reports.RunReport], zone: ZoneInfo) -> None:
         took = run.started_at and run.finished_at and terminal.span((run.finished_at - run.started_at).total_seconds())
         counts = run.counts
         return (
-            *(run.period, terminal.state(run.state), counts.done, counts.total, counts.dead),
+            *(
+                run.period,
+                terminal.state(run.state, stale=run.stale, dismissed=run.dismissed),
+                counts.done,
+                counts.total,
+                counts.dead,
+            ),
             *(counts.cancelled or None, terminal.moment(run.started_at, zone), took),
             f"waits for {run.blocked_by}" if run.blocked_by else run.error or ("items pruned" if run.pruned else None),
         )
@@ -127,7 +135,7 @@ def _skips(app: App, job: str, limit: int, as_json: bool) -> None:
 
         rows = ((skip.first, skip.last, skip.count, skip.reason) for skip in found[:limit])
         terminal.show(terminal.table(("First", "Last", "Periods", "Reason"), rows))
-        _mention_more(len(found), limit)
+        mention_more(len(found), limit)
 
 
 def items(
@@ -135,8 +143,10 @@ def items(
     period: PeriodFilter = None,
     state: Annotated[ItemState | None, typer.Option(help="Only items in this state.")] = None,
     key: KeyFilter = None,
+    keys_from: KeyFiles = None,
     error: ErrorFilter = None,
     item_id: IdFilter = None,
+    stale: StaleFilter = False,
     attempts: Annotated[
         bool | None,
         typer.Option(
@@ -151,33 +161,32 @@ def items(
 ) -> None:
     """List a job's items, newest first, or show why one failed."""
     loaded = ready_app(app)
-    found = reports.items(loaded, selection(loaded, job, period, key, error, item_id), state=state, limit=limit + 1)
+    chosen = selection(loaded, job, period, key, keys_from, error, item_id, stale)
+    found = reports.items(loaded, chosen, state=state, limit=limit + 1)
     shown = found[:limit]
-    in_full = (key is not None or item_id is not None) if attempts is None else attempts
+    stale_ids = reports.stale_ids(loaded, shown)
+    in_full = (bool(key) or item_id is not None) if attempts is None else attempts
     # An item may be pruned between the two reads.
     histories = [full for item in shown if (full := reports.item(loaded, item.id))] if in_full else []
     if as_json:
-        print_json([reports.plain(item) | {"history": history} for item, history in histories] if in_full else shown)
-        return
-    if not shown:
+        rows = [reports.plain(item) | {"history": history} for item, history in histories] if in_full else shown
+        print_json([row | {"stale": row["id"] in stale_ids} for row in reports.plain(rows)])
+    elif not shown:
         say(f"No item of {job} matches.")
-        return
-    from cronfan_tools import terminal
-    from cronfan_tools.cli import item_view
+    else:
+        from cronfan_tools import terminal
+        from cronfan_tools.cli import item_view
 
-    zone = zone_of(loaded, job)
-    if not in_full:
-        terminal.show(item_view.as_table(shown, zone))
-    for index, (item, history) in enumerate(histories):
-        terminal.show(*([""] if index else []), *item_view.in_full(item, history, zone))
-    _mention_more(len(found), limit)
+        zone = zone_of(loaded, job)
+        if not in_full:
+            terminal.show(item_view.as_table(shown, stale_ids, zone))
+        for index, (item, history) in enumerate(histories):
+            terminal.show(*([""] if index else []), *item_view.in_full(item, item.id in stale_ids, history, zone))
+    mention_more(len(found), limit)
+    if chosen.key:
+        mention_unmatched(reports.unmatched_keys(loaded, chosen, state=state), "item")
 
 
 def zone_of(app: App, job: str) -> ZoneInfo:
     with app.database.read() as tx:
         return load_zone(definition_of(app, tx, job).timezone)
-
-
-def _mention_more(found: int, limit: int) -> None:
-    if found > limit:
-        remark(f"These are the newest {limit:,}; --limit shows more.")

@@ -9,7 +9,7 @@ import typer
 
 from cronfan import App
 from cronfan.runtime.logs import configure_logging
-from cronfan.runtime.processes import exit_now, on_stop_signals
+from cronfan.runtime.processes import exit_after_cleanup, exit_now, on_stop_signals
 from cronfan.store import schema
 from cronfan.store.db.database import Database
 from cronfan_tools.cli import web
@@ -121,4 +121,4 @@ def _serve(run: Callable[[], None], stop: threading.Event) -> None:
         # A service that is stopped while it waits for its database ends with that database's error.
         if not stop.is_set():
             raise
-    exit_now(0)
+    exit_after_cleanup(0)

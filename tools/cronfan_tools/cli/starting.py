@@ -1,6 +1,7 @@
 """The commands that make work: a run, many runs, or one item."""
 
 import json
+import sys
 import time
 from collections.abc import Iterator
 from typing import Annotated
@@ -10,13 +11,15 @@ from sqlalchemy.exc import DBAPIError
 
 from cronfan import App
 from cronfan.admin import controls, reports
+from cronfan.admin.actors import actor
+from cronfan.admin.catalog import definition_of
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.hooks import is_hook
 from cronfan.model.run_states import RunState
 from cronfan.store import jobs, leader, schema, workers
 from cronfan_tools.cli.app_option import AppOption, app_reference, ready_app, users_app
 from cronfan_tools.cli.failures import describe
-from cronfan_tools.cli.options import DryRun, JobArgument, Json, period_key
+from cronfan_tools.cli.options import By, DryRun, JobArgument, Json, period_key
 from cronfan_tools.cli.output import print_json, remark, say
 from cronfan_tools.cli.reading import zone_of
 from cronfan_tools.dates import parse_moment
@@ -31,20 +34,38 @@ _MAX_STDIN_MIB = 8
 def run(
     job: JobArgument,
     period: Annotated[str | None, typer.Option(metavar="P", help="Default: the latest due period.")] = None,
-    extra: Annotated[bool, typer.Option("--extra", help="Run the period once more, keyed P+1.")] = False,
+    extra: Annotated[
+        bool,
+        typer.Option(
+            "--extra",
+            help="Do every item again, in a new run keyed P+1: all is charged and sent twice. "
+            "To repair a run, use retry, rescan or redo instead.",
+        ),
+    ] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Show progress, and exit 0 only if the run succeeds.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running a period early.")] = False,
+    by: By = None,
     as_json: Json = False,
     app: AppOption = None,
 ) -> None:
     """Run a period now, unless it already has its run."""
-    loaded = ready_app(app)
-    started = controls.run(loaded, job, period_key(loaded, job, period), extra=extra)
+    loaded, who = ready_app(app), actor(by, "cli")
+    key = period_key(loaded, job, period)
+    if not extra and (warning := controls.too_early(loaded, job, key)):
+        remark(f"Warning: {warning}")
+        if not yes and _at_terminal() and not typer.confirm("Run it now?", err=True):
+            remark("Nothing was started.")
+            raise typer.Exit(1)
+    started = controls.run(loaded, job, key, extra=extra, by=who)
     report = reports.run(loaded, job, started.period)
     tell = remark if as_json else say
     if started.created:
         tell(f"Created the run of {job} for {started.period}.")
     else:
-        tell(f"{job} already has a run for {started.period} ({report.state}). --extra makes another.")
+        tell(f"{job} already has a run for {started.period} ({report.state}).")
+        if report.finished_at is not None:
+            for line in _ways_to_repair(loaded, report):
+                tell(line)
     if wait:
         report = _wait(loaded, job, started.period)
     elif report.finished_at is None:
@@ -56,9 +77,39 @@ def run(
     if report.state is RunState.FAILED:
         why = command("items", job, "--period", report.period, "--state", "dead")
         remark(f"The run failed: {report.error}" if report.error else f"The run failed. See {why}.")
+        for line in (report.traceback or "").splitlines():
+            remark(f"  {line}")
     else:
         tell("The run succeeded." if report.state is RunState.SUCCEEDED else "The run was cancelled.")
     raise typer.Exit(0 if report.state is RunState.SUCCEEDED else 1)
+
+
+def _at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def _ways_to_repair(app: App, run: reports.RunReport) -> Iterator[str]:
+    """From the safest to the most dangerous."""
+    with app.database.read() as tx:
+        definition = definition_of(app, tx, run.job)
+
+    def repair(action: str, *flags: str) -> str:
+        return command(action, run.job, "--period", run.period, *flags)
+
+    if not run.pruned:
+        if run.state is RunState.FAILED:
+            yield f"  {repair('retry')} tries again what failed."
+        if run.state is RunState.CANCELLED or run.counts.cancelled:
+            yield f"  {repair('retry', '--state', 'cancelled')} takes up what was cancelled."
+        if definition.has_source and run.state is not RunState.CANCELLED:
+            yield f"  {repair('rescan')} adds the keys that are new in the source."
+        if run.counts.done:
+            yield f"  {repair('redo', '--dry-run')} shows what repeating done items would touch; --key picks some."
+    if not definition.each:
+        yield (
+            f"  --extra does every item again, in a new run with a key like {run.period}+1 and new idempotency keys: "
+            "whatever the job charges or sends, it does so twice."
+        )
 
 
 def _wait(app: App, job: str, period: str) -> reports.RunReport:
@@ -106,6 +157,7 @@ def backfill(
     start: Annotated[str, typer.Option("--from", metavar="A", help="The first scheduled time, in the job's zone.")],
     end: Annotated[str, typer.Option("--to", metavar="B", help="The end, which is not included.")],
     dry_run: DryRun = False,
+    by: By = None,
     as_json: Json = False,
     app: AppOption = None,
 ) -> None:
@@ -114,7 +166,8 @@ def backfill(
     zone = zone_of(loaded, job)
     with loaded.database.read() as tx:
         now = tx.now
-    done = controls.backfill(loaded, job, parse_moment(start, zone, now), parse_moment(end, zone, now), dry_run=dry_run)
+    bounds = parse_moment(start, zone, now), parse_moment(end, zone, now)
+    done = controls.backfill(loaded, job, *bounds, dry_run=dry_run, by=actor(by, "cli"))
     if as_json:
         print_json(reports.plain(done) | {"dry_run": dry_run})
     elif not done.created and not done.existing:
@@ -132,6 +185,8 @@ def enqueue(
     job: JobArgument,
     payload: Annotated[str | None, typer.Argument(metavar="[JSON]", help="The payload; - reads it from stdin.")] = None,
     key: Annotated[str | None, typer.Option(metavar="K", help="A repeated key adds nothing. Default: random.")] = None,
+    period: Annotated[str | None, typer.Option(metavar="P", help="Add it to this period's run. Needs --key.")] = None,
+    by: By = None,
     as_json: Json = False,
     app: AppOption = None,
 ) -> None:
@@ -143,13 +198,16 @@ def enqueue(
     if job not in known:
         raise UsageError(f"There is no job {job!r}{did_you_mean(job, known)}")
     schema.check(loaded.database)
-    stored = loaded.jobs[job].enqueue(value, key=key)
+    period = period_key(loaded, job, period)
+    # The system user is looked up only for a period's item, since no other enters the audit trail.
+    who = by if period is None else actor(by, "cli")
+    stored = loaded.jobs[job].enqueue(value, key=key, period=period, by=who)
     # So that `status` without the app lists the job, even before any service has run.
     loaded.database.transact(lambda tx: jobs.introduce(tx, {job: loaded.definitions()[job]}))
     if as_json:
         print_json({"id": stored.id, "created": stored.created})
     elif stored.created:
-        say(f"Enqueued item {stored.id} of {job}.")
+        say(f"Enqueued item {stored.id} of {job}{f', in the run for {period}' if period else ''}.")
     else:
         say(f"{job} already has that key, as item {stored.id}. Nothing was added.")
     if stored.created:
