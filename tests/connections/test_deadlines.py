@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from cronfan.store.db.faults import Fault, fault_of, is_lock_timeout
 from cronfan.store.db.sessions import HandlerSession, scan_session
 from tests.connections.kit import apps_engine, kinds, name_of, sql
-from tests.faults.ledger import attempts_used, enqueue, once_each, started_keys, written_keys
+from tests.faults.ledger import TICK, attempts_used, enqueue, once_each, started_keys, wait_for_tick_after, written_keys
 from tests.support.setups import setups
 
 SLEEP = {"postgres": "SELECT pg_sleep({})", "mysql": "SELECT sleep({})", "mariadb": "SELECT sleep({})"}
@@ -220,3 +220,21 @@ def test_work_resumes_when_only_the_relays_or_the_claims_connection_falls_silent
 
     system.wait_for_count("work", "done", 3, 3 * lease)
     assert written_keys(system, "work") == ["after", "before", "during"]
+
+
+@pytest.mark.long
+@kinds("postgres", "mysql", "mariadb")
+def test_a_lock_on_one_jobs_row_holds_up_no_other_job(deploy, kind):
+    system, _ = deploy(kind, TICK + TICK.replace("tick", "held"), lease_seconds=6)
+    system.start("scheduler")
+    system.start("worker", "--processes", "1")
+    wait_for_tick_after(system, time.time())
+    term = system.status().leader.term
+
+    with apps_engine(system.settings["database_url"]).begin() as holder:
+        holder.execute(text("SELECT name FROM cronfan_jobs WHERE name = 'held' FOR UPDATE"))
+        wait_for_tick_after(system, time.time() + 8, 20)
+        held_up = len(written_keys(system, "held"))
+
+    system.wait_for(lambda: len(written_keys(system, "held")) > held_up)
+    assert system.status().leader.term == term

@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from cronfan import Item, Retry
 from tests import servers
-from tests.connections.kit import kinds, name_of, sql, states, write, written
+from tests.connections.kit import apps_engine, kinds, name_of, sql, states, write, written
 
 SHOW_LEVEL = {"postgres": "SHOW transaction_isolation", "mysql": "SELECT @@transaction_isolation"}
 SHOW_LEVEL["mariadb"] = "SELECT @@tx_isolation"
@@ -257,3 +257,24 @@ def test_serializable_handlers_under_load_write_once_and_leave_other_jobs_alone(
     assert [item.last_error for item in system.items("strict", "dead")] == []
     assert system.sql("SELECT count(*), count(DISTINCT item) FROM effects") == [(300, 300)]
     assert len(system.notes("plain")) == 300
+
+
+@pytest.mark.parametrize("fault", ["connection", "lock"])
+def test_a_completion_that_the_database_fails_uses_no_attempt(app, harness_on, new_database, cleanup, fault):
+    @app.job("work", retry=ONCE)
+    def work(ctx):
+        write(ctx)
+        calls.append(ctx.session.scalar(text("SELECT pg_backend_pid()")))
+        if len(calls) == 1:
+            other.execute(text(obstacle.format(calls[0])))
+
+    calls, harness = [], harness_on(url := new_database("postgres"))
+    other = cleanup.enter_context(apps_engine(url).connect())
+    obstacle = "SELECT pg_terminate_backend({}, 5000)"
+    if fault == "lock":
+        obstacle = "SET idle_in_transaction_session_timeout = '3s'; SELECT 1 FROM cronfan_items FOR UPDATE"
+        cleanup.callback(other.invalidate)
+    with harness.database.timeout(3):
+        run_in_turn(harness, work, "a")
+
+    assert len(calls) == 2 and states(harness, "work") == {"a": ("done", 1)} and written(harness) == ["a"]

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from cronfan import App
 from cronfan.errors import CronfanError
-from cronfan.model import urls
 from cronfan.runtime.processes import describe_exit
 from cronfan.settings import Settings, load_settings
 from cronfan.store import schema
@@ -61,10 +60,7 @@ def set_stage(start: date) -> Iterator[Stage]:
     given, name = load_settings(), f"cronfan_demo_{secrets.token_hex(4)}"
     with _stopped_once(), ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cronfan-demo-")))
-        if urls.database_url(given.database_url).drivername == "sqlite":
-            database_url = f"sqlite:///{folder / 'demo.db'}"
-        else:
-            database_url = cleanup.enter_context(scratch_space(given, name))
+        database_url = cleanup.enter_context(scratch_space(given, name))
         tls = {option: getattr(given, option) for option in ("broker_ca_file", "broker_cert_file", "broker_key_file")}
         settings = {option: str(path.absolute()) for option, path in tls.items() if path}
         settings |= {"database_url": database_url, "broker_url": given.broker_url, "namespace": name}

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,8 @@ class Pooled:
         """Called around each statement of a handler."""
         self.setup = Wait(driver, limits.answer)
         self.aborted = False
+        self.pending_error: BaseException | None = None
+        """Raised in place of the next statement."""
         self._last_error: BaseException | None = None
         self._pid = os.getpid()
         driver.raw.cronfan = self
@@ -51,6 +53,9 @@ class Pooled:
             if statement.startswith(("ROLLBACK TO SAVEPOINT", "RELEASE SAVEPOINT")):
                 return
             raise UsageError("A forked process cannot use its parent's session; give it a connection of its own")
+        if error := self.pending_error:
+            self.pending_error = None
+            raise error
         if self.aborted and self._last_error:
             raise self._last_error
         if check := self.check_transaction:
@@ -59,6 +64,10 @@ class Pooled:
             self.driver.execute(send, cursor, statement, parameters)
         if check:
             check()
+
+    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
+        with Wait(self.driver, self.limits.answer):
+            return self.driver.finds_a_row(sql, parameters)
 
     def commit(self) -> None:
         with self._wait():

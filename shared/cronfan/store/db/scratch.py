@@ -1,5 +1,6 @@
-"""A throwaway place on a database server, apart from everything else there."""
+"""A throwaway place for tables, on the same kind of database as cronfan's and apart from everything there."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -12,8 +13,12 @@ from cronfan.store.db.database import Database
 
 @contextmanager
 def scratch_space(settings: Settings, name: str) -> Iterator[str]:
-    """The URL of a new schema or database, which is dropped afterwards. The name must be a plain word."""
+    """The URL of a new schema, database or file, which is dropped afterwards. The name must be a plain word."""
     with closing(Database(settings)) as server:
+        if server.dialect.is_file:
+            with tempfile.TemporaryDirectory(prefix=name) as folder:
+                yield server.url.set(database=f"{folder}/scratch.db").render_as_string()
+            return
         with server.read() as tx:
             try:
                 url = server.dialect.create_scratch(tx, server.url, name).render_as_string(hide_password=False)

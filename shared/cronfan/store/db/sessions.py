@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,7 +14,7 @@ from cronfan.errors import CronfanError, Reject, UsageError
 from cronfan.store.db.database import Database
 from cronfan.store.db.faults import Fault, fault_of
 from cronfan.store.db.pooled import Pooled
-from cronfan.store.db.transaction import Tx
+from cronfan.store.db.transaction import Tx, in_schema
 from cronfan.store.dialects.interface.driver import Begin
 
 SessionFactory = Callable[..., Session]
@@ -35,6 +35,19 @@ class TransactionEnded(Reject):
 
 class CompletionConflict(CronfanError):
     """The handler succeeded, but another transaction kept its item from being completed."""
+
+
+class _CompletionTx(Tx):
+    """The end of a handler's transaction. It comes once per item, so its statement goes straight to the driver."""
+
+    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
+        pooled = Pooled.of(self.connection.connection)
+        try:
+            return pooled.finds_a_row(in_schema(sql, self.schema), parameters)
+        except self.connection.dialect.loaded_dbapi.Error as error:
+            pooled.pending_error = error
+        # SQLAlchemy now meets that error, and handles it like any other.
+        return super().finds_a_row(sql, parameters)
 
 
 class HandlerSession:
@@ -79,10 +92,10 @@ class HandlerSession:
         session.flush()
         if not session.in_transaction():
             return None
-        connection = session.connection()
+        connection, database = session.connection(), self._database
         try:
             Pooled.of(connection.connection).take_over()
-            if not complete(self._database.on(connection)):
+            if not complete(_CompletionTx(connection, database.clock, database.settings.notify, database.schema)):
                 return False
             del session.info[_GUARD]
             session.commit()

@@ -24,6 +24,7 @@ Record = TypeVar("Record")
 _TABLE_NAME = re.compile(r"(\b(?:FROM|JOIN|INTO|UPDATE|USING|TABLE)\s+|,\s*)(?=cronfan_\w+\b(?!\.))", re.IGNORECASE)
 
 
+@lru_cache(maxsize=256)
 def in_schema(sql: str, schema: str | None) -> str:
     """The statement with cronfan's tables named in full, so that no search path can move them."""
     if schema is None:
@@ -60,6 +61,9 @@ class Sql:
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
         raise NotImplementedError
+
+    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
+        return bool(self.rows(sql, parameters))
 
     @property
     def set_time(self) -> datetime | None:

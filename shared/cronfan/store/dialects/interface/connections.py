@@ -26,6 +26,7 @@ class Connections(ABC):
     """The extra of the cronfan package that installs the driver."""
     concurrent_writers = True
     """False if one write lock serves all, so that a handler's transaction can hold up even a heartbeat."""
+    is_file = False
     notifies = False
     has_search_path = False
     scratch_title: str

@@ -1,7 +1,7 @@
 """One connection at the level of its driver, below SQLAlchemy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -83,6 +83,10 @@ class Driver(ABC):
     def execute(self, send: Callable[..., None], cursor: Any, statement: str, parameters: Any) -> None:
         """`send` is SQLAlchemy's way to run the statement, and takes the other three arguments."""
         send(cursor, statement, parameters)
+
+    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
+        """Run a statement with `:name` parameters by the driver's shortest way, for a dialect that asks for it."""
+        raise NotImplementedError
 
     def commit(self) -> None:
         self.raw.commit()

@@ -4,12 +4,14 @@ A pooler in transaction mode lends each transaction another server connection. S
 transaction, and what a handler has set is undone in the same message that ends its transaction.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
 import psycopg
 from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.sql import quote
 
 from cronfan.store.dialects.interface.driver import Begin, Driver, Limits
 from cronfan.store.dialects.interface.queries import PlainSql
@@ -37,9 +39,10 @@ class PostgreSQLDriver(Driver):
     _cleanup = ""
     """What must follow the transaction's end."""
     _saw_commit = False
+    _taken_over = False
 
     def begin(self, mode: Begin | None, limits: Limits) -> None:
-        self._prelude, self._repeat_prelude, self._saw_commit = "", False, False
+        self._prelude, self._repeat_prelude, self._saw_commit, self._taken_over = "", False, False, False
         if mode in (Begin.READ, Begin.WRITE_ONCE):
             self._prelude = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_time_limits(limits)}"
             self._repeat_prelude = True
@@ -52,6 +55,12 @@ class PostgreSQLDriver(Driver):
     def take_over(self, limits: Limits) -> None:
         # Deferred triggers run first, while the handler's role and settings still hold.
         self._prelude = f"SET CONSTRAINTS ALL IMMEDIATE; {_RESET_SETTINGS}; {_own_settings(limits)}"
+        self._taken_over = True
+
+    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
+        prelude, self._prelude = self._prelude, ""
+        literals = {name: self._literal(value) for name, value in parameters.items()}
+        return bool(self._run(f"{prelude}; {_template(sql).format_map(literals)}").ntuples)
 
     def execute(self, send: Callable[..., None], cursor: Any, statement: str, parameters: Any) -> None:
         if not (prelude := self._prelude):
@@ -70,10 +79,11 @@ class PostgreSQLDriver(Driver):
             pass
 
     def commit(self) -> None:
-        self._end("COMMIT")
+        # The settings that `take_over` has reset stay so.
+        self._end("COMMIT", _DISCARD if self._taken_over and not self._prelude else self._cleanup)
 
     def rollback(self) -> None:
-        self._end("ROLLBACK")
+        self._end("ROLLBACK", self._cleanup)
 
     def transaction_ended(self) -> bool:
         return self._saw_commit or self.raw.pgconn.transaction_status == TransactionStatus.IDLE
@@ -96,18 +106,21 @@ class PostgreSQLDriver(Driver):
         if mode is Begin.SCAN or raw.read_only:
             self._run(f"SET TRANSACTION READ ONLY{', DEFERRABLE' if raw.deferrable else ''}")
 
-    def _end(self, command: str) -> None:
+    def _end(self, command: str, cleanup: str) -> None:
         self._prelude = ""
-        if self._cleanup or self.raw.pgconn.transaction_status != TransactionStatus.IDLE:
-            self._run(f"{command}; {self._cleanup}")
+        if cleanup or self.raw.pgconn.transaction_status != TransactionStatus.IDLE:
+            self._run(f"{command}; {cleanup}")
             self._cleanup = ""
+
+    def _literal(self, value: object) -> str:
+        return "NULL" if value is None else f"{value:d}" if isinstance(value, int) else quote(value, self.raw)
 
     def _run(self, statements: str) -> Any:
         """Send statements that have no parameters, and return the result of the last.
 
         A cursor gives up the GIL half a dozen times, and each time a busy worker switches threads. This does so once.
         """
-        result = self.raw.pgconn.exec_(statements.encode())
+        result = self.raw.pgconn.exec_(statements.encode("ascii" if statements.isascii() else self.raw.info.encoding))
         if result.status == ExecStatus.FATAL_ERROR:
             error = psycopg.errors.error_from_result(result, self.raw.info.encoding)
             raise error if error.sqlstate else psycopg.OperationalError(str(error))
@@ -116,6 +129,11 @@ class PostgreSQLDriver(Driver):
 
 def application_name(owner: int | None) -> str:
     return f"cronfan-{owner}"
+
+
+@lru_cache(maxsize=8)
+def _template(sql: str) -> str:
+    return re.sub(r"(?<![:\w]):(\w+)", r"{\1}", sql)
 
 
 def _label(owner: int | None) -> str:

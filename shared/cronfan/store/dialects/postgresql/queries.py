@@ -110,9 +110,8 @@ class PostgreSQLQueries(Queries):
     def mark_done(self, sql: PlainSql, completions: Sequence[Completion]) -> list[int]:
         if len(completions) == 1:
             # Each ctx.session transaction ends with this, which the server plans faster.
-            return [
-                item_id for (item_id,) in sql.rows(_MARK_ONE_DONE, completions[0]._asdict() | {"now": sql.set_time})
-            ]
+            (only,) = completions
+            return [only.item_id] if sql.finds_a_row(_MARK_ONE_DONE, only._asdict() | {"now": sql.set_time}) else []
         ids, tokens, results = zip(*completions, strict=True)
         lines = "\n".join(result or "" for result in results) if any(results) else None
         parameters = {"ids": _array(ids), "tokens": _array(tokens), "results": lines, "now": sql.set_time}

@@ -42,6 +42,7 @@ class _Connection(sqlite3.Connection):
 class SQLiteConnections(Connections):
     title = "SQLite"
     concurrent_writers = False
+    is_file = True
     scratch_title = "a temporary SQLite file"
 
     def engine_arguments(self, url: URL, user: PoolUser, *, create: bool) -> dict[str, Any]:
