@@ -278,3 +278,17 @@ def test_a_completion_that_the_database_fails_uses_no_attempt(app, harness_on, n
         run_in_turn(harness, work, "a")
 
     assert len(calls) == 2 and states(harness, "work") == {"a": ("done", 1)} and written(harness) == ["a"]
+
+
+@kinds("sqlite", "postgres")
+def test_a_handler_that_invalidates_its_connection_fails_like_any_other(app, harness_on, kind):
+    @app.job("work", retry=Retry(attempts=2))
+    def work(ctx):
+        write(ctx)
+        if ctx.attempt == 1:
+            ctx.session.connection().invalidate()
+
+    harness = harness_on(kind)
+    run_in_turn(harness, work, "a")
+
+    assert states(harness, "work") == {"a": ("done", 2)} and written(harness) == ["a"]

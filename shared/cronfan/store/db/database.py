@@ -91,9 +91,6 @@ class Database:
         finally:
             _timeout.reset(outer)
 
-    def on(self, connection: Connection) -> Tx:
-        return Tx(connection, self.clock, self.settings.notify, self.schema)
-
     def read(self) -> AbstractContextManager[Tx]:
         return self._transaction(Begin.READ)
 

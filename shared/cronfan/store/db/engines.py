@@ -73,6 +73,7 @@ class Pool:
         self._route_driver_calls()
         event.listen(self.engine, "checkout", self._on_checkout)
         event.listen(self.engine, "checkin", self._on_checkin)
+        event.listen(self.engine, "close", _on_close)
         event.listen(self.engine, "handle_error", self._on_error, retval=True)
 
     def _route_driver_calls(self) -> None:
@@ -142,10 +143,13 @@ class Pool:
         if refusal or context.is_disconnect:
             self._outages.note(refusal=refusal, drop_connections=True)
             context.is_disconnect = True
-            Pooled.of(connection.connection).check_transaction = None
             return None
         cause = Pooled.of(connection.connection).real_cause(error, fault)
         return None if cause is error else cause
+
+
+def _on_close(connection: Any, _record: object) -> None:
+    Pooled.of(connection).check_transaction = None
 
 
 def _execute(send: Callable[..., None], cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
