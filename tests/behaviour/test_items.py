@@ -273,3 +273,19 @@ def test_a_rate_spreads_starts_after_a_backlog(app, stage):
     harness.drain()
 
     assert [round((start - starts[0]).total_seconds()) for start in starts] == [0, 30, 60, 90]
+
+
+def test_a_done_item_keeps_its_last_progress(app, stage):
+    @app.job("work")
+    def work(ctx):
+        if ctx.key == "writes":
+            ctx.session.connection()
+        for done in range(4):
+            ctx.progress(done, total=3)
+
+    harness = stage(app)
+    for key in ("plain", "writes"):
+        work.enqueue(key=key)
+    harness.drain()
+
+    assert work.get("plain").progress == work.get("writes").progress == {"done": 3, "total": 3}

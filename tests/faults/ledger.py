@@ -3,6 +3,8 @@
 from datetime import datetime
 from itertools import accumulate, pairwise
 
+import psutil
+
 from cronfan import Item
 
 HANDLER_KIT = '''
@@ -93,6 +95,13 @@ def wait_for_tick_after(system, moment, seconds=90):
 
 def assert_every_second_once(periods):
     assert {later - earlier for earlier, later in pairwise(map(epoch, periods))} == {1}
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _calls(system, job):

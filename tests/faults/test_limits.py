@@ -111,3 +111,25 @@ def test_slow_items_after_a_stream_of_quick_ones_run_side_by_side(deploy, setup)
     system.set_flag("go")
     system.wait_for_count("work", "done", 2004)
     assert started_keys(system, "work") == slow
+
+
+@setups("postgres+rabbitmq", also=["postgres", "sqlite", "mysql+rabbitmq"])
+def test_cancelled_items_in_front_of_a_limited_job_do_not_delay_a_new_one(deploy, vhost_of, setup):
+    system, jobs = deploy(setup, LIMITED.format(limit="concurrency=1", seconds=0) + PLAIN_WORK.replace("work", "warm"))
+    if "+" in setup:
+        system.start("scheduler")
+    enqueue(jobs["work"], range(3000))
+    if "+" in setup:
+        vhost_of(system, setup).wait_for_depth(QUEUE, 3000)
+    assert system.command("cancel", "work", "--all").returncode == 0
+    jobs["work"].enqueue(key="new")
+    jobs["warm"].enqueue()
+
+    system.start("worker")
+
+    system.wait_for_count("work", "done", 1)
+    system.wait_for_count("warm", "done", 1)
+    assert started_keys(system, "work") == ["new"]
+    delay = starts(system, "work")[0]["time"] - starts(system, "warm")[0]["time"]
+    print(f"Measured: {delay:.2f} s behind an item of another job")
+    assert delay < 3

@@ -10,6 +10,7 @@ from tests.faults.ledger import (
     PLAIN_WORK,
     attempts_used,
     enqueue,
+    is_alive,
     once_each,
     started_keys,
     starts,
@@ -273,10 +274,3 @@ def test_a_service_that_is_killed_leaves_no_orphans(deploy, busy_with):
     finally:
         for orphan in filter(is_alive, family):
             orphan.kill()
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -6,8 +6,9 @@ import socket
 
 from cronfan.app import load_app
 from cronfan.errors import NotLeader
+from cronfan.runtime import tracing
 from cronfan.runtime.logs import configure_logging
-from cronfan.runtime.processes import adopt, catch_stop_signals, exit_now
+from cronfan.runtime.processes import adopt, catch_stop_signals, exit_after_cleanup
 from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store.db.database import Database
 from cronfan.store.leader import Term
@@ -33,8 +34,10 @@ def main() -> None:
                 pass
             except Exception as error:
                 error_log.report("store a page", error)
+            # This process usually ends by being killed, and then runs no exit handler.
+            tracing.export_soon()
             parent.sendall(b"\n")
-    exit_now(0)
+    exit_after_cleanup(0)
 
 
 if __name__ == "__main__":

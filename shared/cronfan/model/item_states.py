@@ -57,12 +57,16 @@ class Ending(StrEnum):
     """The handler failed because cronfan's database went away."""
     DISPLACED = "displaced"
     """Its process ended, and another item was the likely cause."""
+    STRANDED = "stranded"
+    """Its process died while the item waited for a thread, or for its outcome to be stored."""
     RETURNED = "returned"
     """Handed back: it never started, or its worker shut down."""
 
 
 # A handler can break its own connection every time, and must still come to an end.
 FREE_INTERRUPTIONS = 10
+# A handler can leave something behind that kills its process just after it has returned.
+_STRANDINGS_BEFORE_ISOLATION = 5
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,9 @@ def _unless_cancelled(item: ItemStatus, ending: Ending, retry: Retry, snooze: fl
     if ending is Ending.DISPLACED:
         # Without a process of its own, a long item might never outlast its neighbours' time-outs.
         return replace(item, interruptions=item.interruptions + 1, alone=item.alone or item.interruptions > 0)
+    if ending is Ending.STRANDED:
+        count = item.interruptions + 1
+        return replace(item, interruptions=count, alone=item.alone or count >= _STRANDINGS_BEFORE_ISOLATION)
     if ending is Ending.INTERRUPTED and item.interruptions < FREE_INTERRUPTIONS:
         return replace(item, interruptions=item.interruptions + 1)
     if ending is Ending.LOST and not item.alone:

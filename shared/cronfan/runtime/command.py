@@ -69,12 +69,12 @@ class Command:
                 env=inherited | self.env | _item_variables(ctx) | payload_variables,
                 process_group=group,
             ) as program:
-                output, in_time = _follow(program, ctx.timeout)
-                if not in_time:
+                output, ended = _follow(program, ctx)
+                if not ended:
                     _kill(program, group)
         ctx.exit_code = program.returncode
         ctx.output = storable(output.decode(errors="replace"), MAX_OUTPUT_CHARS, keep_end=True)
-        if not in_time:
+        if not ended and not ctx.cancelled:
             raise TimeoutError(f"the command timed out after {ctx.timeout:g} s")
         if program.returncode != 0:
             last_line = ctx.output.strip().rpartition("\n")[2][-200:]
@@ -132,14 +132,14 @@ def _kill(program: "subprocess.Popen[bytes]", group: int) -> None:
     program.kill()
 
 
-def _follow(program: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[bytes, bool]:
-    """The end of the program's output, and whether the program ended in time."""
+def _follow(program: "subprocess.Popen[bytes]", ctx: Context) -> tuple[bytes, bool]:
+    """The end of the program's output, and whether it ended before it timed out or its item was cancelled."""
     assert program.stdout is not None
-    deadline = time.monotonic() + (timeout or float("inf"))
+    deadline = time.monotonic() + (ctx.timeout or float("inf"))
     tail, ended = b"", False
     with selectors.DefaultSelector() as selector:
         selector.register(program.stdout, selectors.EVENT_READ)
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and not ctx.cancelled:
             if not selector.get_map():
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     program.wait(0.05)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -22,6 +23,16 @@ def current_trace() -> str | None:
     carrier: dict[str, str] = {}
     propagate.inject(carrier)
     return json.dumps(carrier) if carrier else None
+
+
+def export_soon() -> None:
+    """Send the spans that wait for their batch, without waiting for the collector."""
+    if enabled():
+        from opentelemetry import trace
+
+        # Only the SDK's provider has spans to send.
+        if flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+            threading.Thread(target=flush, name="cronfan-spans", daemon=True).start()
 
 
 @contextmanager

@@ -12,10 +12,11 @@ Held = tuple[int, int]
 """An item's id, and the token of its claim."""
 
 
-def told_to_stop(tx: Tx, claims: Collection[Held]) -> set[Held]:
+def stop_orders(tx: Tx, claims: Collection[Held]) -> dict[Held, bool]:
+    """For each of the claims that still holds: whether its item was told to stop."""
     c = items.c
     rows = tx.execute(select(c.id, c.token, c.stopping).where(tx.dialect.is_in(c.id, [held[0] for held in claims])))
-    return {(item_id, token) for item_id, token, stopping in rows if stopping}.intersection(claims)
+    return {(item_id, token): stopping for item_id, token, stopping in rows if (item_id, token) in claims}
 
 
 def save_progress(tx: Tx, reports: Mapping[Held, tuple[float, float | None]]) -> None:

@@ -18,6 +18,7 @@ from cronfan_worker.process.dispatcher import Dispatcher
 from cronfan_worker.process.executor import Executor
 from cronfan_worker.process.heartbeat import Heartbeat
 from cronfan_worker.process.pool import Pool
+from cronfan_worker.process.running_items import RunningItems
 from cronfan_worker.process.worker_store import WorkerStore
 from cronfan_worker.shared_slots import SharedSlots
 from cronfan_worker.subprocesses import label_subprocesses
@@ -43,9 +44,10 @@ def main() -> None:
     keep_trying(lambda: store.register(names, threads, transport_name), "register", error_log, never)
     slots.lease_ends_at = time.monotonic() + settings.lease_seconds
     transport = _open_transport(database, names, threads, isolated, wake)
-    pool = Pool(threads, Executor(app, database, slots).execute, wake.set)
+    executor = Executor(app, database, slots)
+    pool, running = Pool(threads, executor.execute, wake.set), RunningItems(store, executor.calls)
     jobs = [app.jobs[name] for name in names]
-    dispatcher = Dispatcher(settings, jobs, store, transport, pool, threads, isolated=isolated)
+    dispatcher = Dispatcher(settings, jobs, store, transport, pool, running, threads, isolated=isolated)
 
     def is_ready() -> bool:
         return transport.connected and time.monotonic() - dispatcher.last_good_turn < settings.lease_seconds

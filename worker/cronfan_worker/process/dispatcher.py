@@ -13,6 +13,7 @@ from cronfan.store.claims import Claim
 from cronfan_worker.policy import TICK_SECONDS, Policy
 from cronfan_worker.process.completer import Completer
 from cronfan_worker.process.pool import Pool, drain
+from cronfan_worker.process.running_items import CHECK_SECONDS, RunningItems
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.process.worker_store import WorkerStore, returned
 from cronfan_worker.transports.interface import Transport
@@ -31,6 +32,7 @@ class Dispatcher:
         store: WorkerStore,
         transport: Transport,
         pool: Pool,
+        running: RunningItems,
         threads: int,
         *,
         isolated: bool,
@@ -39,6 +41,7 @@ class Dispatcher:
         """Rises with every turn and database call, failed ones too. It stands still only if this loop is stuck."""
         self.last_good_turn = now = time.monotonic()
         self._store, self._transport, self._pool, self._threads = store, transport, pool, threads
+        self._running = running
         self._lease = settings.lease_seconds
         self._idle_seconds = min(settings.poll_seconds, self._lease / 5)
         self._jobs = {job.name: job for job in jobs}
@@ -89,7 +92,9 @@ class Dispatcher:
             self._transport.pause()
             self._warn_if_busy_too_long(now)
         self.last_good_turn = time.monotonic()
-        return min(pause, TICK_SECONDS) if self._pool.ready or self._pool.finished else pause
+        if self._pool.ready or self._pool.finished:
+            return min(pause, TICK_SECONDS)
+        return min(pause, CHECK_SECONDS) if self._held else pause
 
     def _free_threads(self) -> int:
         """Negative by the number of items that wait for a thread."""
@@ -125,9 +130,10 @@ class Dispatcher:
             self._transport.finished(job.name, [task.item.id for task in tasks], self._policy.prefetch(job.name))
 
     def _do_periodic_work(self, now: float) -> None:
+        self._running.check(now)
         if now >= self._release_strays_at:
             # Also without an error, because a pooler or proxy can switch servers without breaking a connection.
-            self._store.release_strays({(task.item.id, task.origin.token) for task in self._held})
+            self._store.release_strays({task.claim for task in self._held})
             self._release_strays_at = now + self._lease
         if now >= self._save_durations_at:
             self._save_durations_at = now + _SAVE_DURATIONS_SECONDS

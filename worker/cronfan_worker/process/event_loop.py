@@ -31,6 +31,8 @@ class EventLoop:
         """Return what the handler returns. It is cancelled at its deadline, or when its item is."""
         loop = self._started()
         requests = ctx._requests = queue.SimpleQueue()
+        if ctx.cancelled:
+            requests.put(Signal.CANCELLED)
         task: Future[Any] = Future()
         result: Future[Any] = Future()
 

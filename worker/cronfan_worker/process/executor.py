@@ -33,6 +33,8 @@ class Executor:
     def __init__(self, app: App, database: Database, slots: SharedSlots) -> None:
         self._app, self._database, self._slots = app, database, slots
         self._loop = EventLoop()
+        self.calls: dict[int, HandlerContext] = {}
+        """By thread: the call that it is in."""
 
     def execute(self, task: Task, thread: int) -> None:
         """Run the task and fill in its result. This never raises."""
@@ -43,8 +45,8 @@ class Executor:
         self._loop.close()
 
     def _execute(self, task: Task, thread: int) -> None:
-        ctx = HandlerContext(self._app, self._database, task, self._slots, thread)
-        job, began = task.origin.job, time.monotonic()
+        ctx = self.calls[thread] = HandlerContext(self._app, self._database, task, self._slots, thread)
+        job, began = task.origin.job, ctx._began
         if ctx.timeout is not None:
             ctx._deadline = began + ctx.timeout
             ctx._margin = _GENTLE_STOP_SECONDS if isinstance(job._handler.function, Command) else 0
@@ -67,7 +69,8 @@ class Executor:
         except BaseException as error:
             failure = None if task.recorded else failure or error
         ctx._move_deadline(math.inf)
-        task.seconds = time.monotonic() - began
+        del self.calls[thread]
+        task.seconds, task.progress = time.monotonic() - began, ctx._progress
         if failure is not None or ctx.exit_code is not None:
             task.outcome = self._outcome(ctx, task, failure, began)
         self._slots.vacate(thread)

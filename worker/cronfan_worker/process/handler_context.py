@@ -28,6 +28,7 @@ T = TypeVar("T")
 class Signal(Enum):
     ENDED = auto()
     TIMED_OUT = auto()
+    CANCELLED = auto()
 
 
 Request = Signal | tuple[Callable[[Session], Any], Future[Any]]
@@ -40,6 +41,7 @@ class HandlerContext(Context):
     """The time beyond the deadline that a handler which can be stopped gently gets, before its process is killed."""
     _requests: "queue.SimpleQueue[Request] | None" = None
     _delayed_by: str | None = None
+    _saved_progress: tuple[float, float | None] | None = None
     _closed = False
 
     def __init__(self, app: App, database: Database, task: Task, slots: SharedSlots, thread: int) -> None:
@@ -49,6 +51,7 @@ class HandlerContext(Context):
         self.period, self.first_attempt_at = origin.period, item.first_attempt_at
         self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
         self._task, self._slots, self._thread, self._pid = task, slots, thread, os.getpid()
+        self._began = time.monotonic()
         self._session = HandlerSession(database, app.session_factory, self._pause_timeout)
 
     @property
@@ -74,6 +77,11 @@ class HandlerContext(Context):
     def _move_deadline(self, deadline: float) -> None:
         self._deadline = deadline
         self._slots.set_deadline(self._thread, deadline + self._margin)
+
+    def _cancel(self) -> None:
+        self.cancelled = True
+        if requests := self._requests:
+            requests.put(Signal.CANCELLED)
 
     def _mark_delayed(self, by: str) -> None:
         self._delayed_by = by

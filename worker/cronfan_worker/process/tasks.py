@@ -8,6 +8,7 @@ from cronfan.store import outcomes
 from cronfan.store.claims import Claimed
 from cronfan.store.db.transaction import Tx
 from cronfan.store.outcomes import Completion, Outcome
+from cronfan.store.running import Held
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,12 @@ class Task:
     """Set if the handler's own transaction has already completed the item."""
     result: str | None = None
     """What the handler returned, as JSON, if the job keeps results."""
+    progress: tuple[float, float | None] | None = None
+    """What the handler had last told `ctx.progress` when it ended."""
+
+    @property
+    def claim(self) -> Held:
+        return self.item.id, self.origin.token
 
     @property
     def completion(self) -> Completion:

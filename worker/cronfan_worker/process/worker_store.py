@@ -3,19 +3,20 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from cronfan import App, Job
 from cronfan.model.item_states import Ending, ItemState, ItemStatus
 from cronfan.runtime.processes import new_id, process_name
-from cronfan.store import claims, durations, jobs, limits, outcomes, runs, workers
+from cronfan.store import claims, durations, jobs, limits, outcomes, running, runs, workers
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
 from cronfan.store.db.transaction import Tx
 from cronfan.store.durations import Histogram
 from cronfan.store.outcomes import Outcome
+from cronfan.store.running import Held
 from cronfan.store.workers import Worker
 from cronfan_worker.policy import MAX_BATCH
 from cronfan_worker.process.tasks import Origin, Task
@@ -63,6 +64,7 @@ class WorkerStore:
 
     def record(self, job: str, tasks: Sequence[Task]) -> None:
         """Commit the outcomes. After an error it can be called again: the tokens make a repeat harmless."""
+        self._save_last_progress([task for task in tasks if task.progress])
         feeds = any(task.origin.feeds for task in tasks)
         others = [(task, task.outcome) for task in tasks if task.outcome]
         if completions := [task.completion for task in tasks if not task.outcome and not task.recorded]:
@@ -86,13 +88,21 @@ class WorkerStore:
             if task.seconds is not None:
                 observe(task.seconds)
 
+    def stop_orders(self, claims: Collection[Held]) -> dict[Held, bool]:
+        with self._database.read() as tx:
+            return running.stop_orders(tx, claims)
+
+    def save_progress(self, reports: Mapping[Held, tuple[float, float | None]]) -> None:
+        if reports:
+            self._database.transact(lambda tx: running.save_progress(tx, reports))
+
     def save_durations(self) -> None:
         if self._histograms:
             histograms, self._histograms = self._histograms, defaultdict(Histogram)
             with self._database.write() as tx:
                 durations.add(tx, histograms)
 
-    def release_strays(self, held: Collection[tuple[int, int]]) -> None:
+    def release_strays(self, held: Collection[Held]) -> None:
         """Hand back what the database says this process has, but it does not: a claim whose reply was lost."""
         with self._database.write() as tx:
             if worker := workers.lock(tx, self._worker_id):
@@ -103,6 +113,13 @@ class WorkerStore:
         with self._database.write() as tx:
             if worker := workers.lock(tx, self._worker_id):
                 workers.retire(tx, worker, returned)
+
+    def _save_last_progress(self, tasks: Sequence[Task]) -> None:
+        """A done item keeps its last report. One whose claim was lost must not overwrite another handler's."""
+        if tasks:
+            ours = {*self.stop_orders({task.claim for task in tasks})}
+            ours.update(task.claim for task in tasks if task.recorded and not task.outcome)
+            self.save_progress({task.claim: task.progress for task in tasks if task.progress and task.claim in ours})
 
 
 def returned(item_id: int, token: int) -> Outcome:

@@ -95,7 +95,7 @@ class Child:
             if reason := self._kill_reason:
                 return self._outcome_of_kill(slot, reason) if slot else Outcome(item_id, token, Ending.RETURNED)
             if running:
-                return Outcome(item_id, token, Ending.LOST if slot else Ending.DISPLACED, crash)
+                return Outcome(item_id, token, Ending.LOST if slot else Ending.STRANDED, crash)
             # No handler was running, but one that had returned may have left the cause of the crash behind.
             return Outcome(item_id, token, next(endings), crash)
 
