@@ -6,13 +6,15 @@ import shlex
 import socket
 import ssl
 import subprocess
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from cronfan import ConfigError
 from cronfan.broker.link import connect
-from cronfan.broker.management import management_url
+from cronfan.broker.management import Management, management_url
 from cronfan.broker.parameters import connection_parameters
 from cronfan.errors import BrokerError
 from cronfan.settings import load_settings
@@ -110,6 +112,31 @@ def test_strict_checking_refuses_a_plain_authority_with_a_remedy_that_works(secu
     remedy = re.search("`(.*)`", str(refusal.value))[1]
     openssl(secure_broker.folder, f"req -x509 -key ca.key -subj /CN=shop-ca {remedy} -out again.pem")
     assert connects(f"{secure_broker.tls_url}?cacertfile={secure_broker.folder}/again.pem")
+
+
+@pytest.mark.long
+def test_the_management_api_is_asked_with_the_url_s_authority_and_gets_the_same_remedy(secure_broker, tls_checks):
+    class Overview(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"rabbitmq_version": "4.2.5"}')
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(secure_broker.folder / "certificate.pem", secure_broker.folder / "key.pem")
+    with HTTPServer(("127.0.0.1", 0), Overview) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        management = Management(
+            load_settings(
+                broker_url=f"{secure_broker.tls_url}?cacertfile={secure_broker.ca_file}",
+                broker_management_url=f"https://127.0.0.1:{server.server_port}",
+            )
+        )
+        tls_checks(strict=False)
+        assert management.major_version() == 4
+        tls_checks(strict=True)
+        with pytest.raises(BrokerError, match="keyUsage=critical"):
+            management.major_version()
+        server.shutdown()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ pika's own thread-safe Connection hands each message to its thread separately, w
 """
 
 import contextlib
-import ssl
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
@@ -12,19 +11,13 @@ from typing import Any
 
 import pika
 
-from cronfan.broker.parameters import connection_parameters
+from cronfan.broker.parameters import connection_parameters, strict_check_remedy
 from cronfan.errors import BrokerError
 from cronfan.model import urls
 from cronfan.model.text import redact
 from cronfan.settings import Settings
 
 _REPLY_SECONDS = 10
-# OpenSSL's codes for what only strict checking refuses, such as a CA without the keyUsage extension.
-_STRICT_CHECKS = range(78, 95)
-_STRICT_REMEDY = (
-    "Python 3.13 and later check certificates strictly: issue the CA's again with "
-    "`-addext keyUsage=critical,keyCertSign`, and the broker's with an authorityKeyIdentifier"
-)
 
 
 def connect(settings: Settings, name: str) -> "Link":
@@ -141,8 +134,8 @@ def _explain(error: Any) -> str:
     while True:
         inner = getattr(error, "exception", None) or next(iter(getattr(error, "exceptions", None) or ()), None)
         inner = inner or next((arg for arg in getattr(error, "args", ()) if isinstance(arg, BaseException)), None)
-        if isinstance(error, ssl.SSLCertVerificationError) and error.verify_code in _STRICT_CHECKS:
-            return f"{error}. {_STRICT_REMEDY}"
+        if remedy := strict_check_remedy(error):
+            return f"{error}{remedy}"
         if inner is None:
             return redact(str(getattr(error, "reply_text", None) or error) or type(error).__name__)
         error = inner

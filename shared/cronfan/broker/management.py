@@ -4,12 +4,12 @@ import base64
 import http.client
 import json
 import re
-import ssl
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from cronfan.errors import BrokerError
+from cronfan.broker.parameters import strict_check_remedy, tls_context
+from cronfan.errors import BrokerError, ConfigError
 from cronfan.model import urls
 from cronfan.settings import Settings
 
@@ -57,7 +57,8 @@ class Management:
         login = self._url if self._url.username else broker
         credentials = f"{unquote(login.username or 'guest')}:{unquote(login.password or 'guest')}"
         self._authorization = f"Basic {base64.b64encode(credentials.encode()).decode()}"
-        self._vhost, self._ca_file = quote(unquote(broker.path[1:]), safe=""), settings.broker_ca_file
+        self._vhost = quote(unquote(broker.path[1:]), safe="")
+        self._broker_url, self._settings = broker.geturl(), settings
         self.address = f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}"
 
     def major_version(self) -> int:
@@ -94,7 +95,7 @@ class Management:
         host, base = self._url.hostname or "", self._url.path.rstrip("/").removesuffix("/api")
         try:
             if self._url.scheme == "https":
-                context = ssl.create_default_context(cafile=self._ca_file)
+                context = tls_context(self._broker_url, self._settings)
                 connection: http.client.HTTPConnection = http.client.HTTPSConnection(
                     host, self._port, timeout=_TIMEOUT_SECONDS, context=context
                 )
@@ -106,8 +107,9 @@ class Management:
                 body = json.load(response) if response.status == 200 else None
             finally:
                 connection.close()
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise BrokerError(f"the management API at {self.address} gave no usable answer: {error}") from None
+        except (OSError, ValueError, ConfigError, http.client.HTTPException) as error:
+            cause = f"{error}{strict_check_remedy(error)}"
+            raise BrokerError(f"the management API at {self.address} gave no usable answer: {cause}") from None
         if response.status in (401, 403):
             raise _Forbidden(f"the management API at {self.address} does not let this user read policies")
         if not isinstance(body, shape):

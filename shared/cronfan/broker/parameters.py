@@ -38,12 +38,18 @@ _FIXED = {
     "fail_if_no_peer_cert": (("true", "false"), "it is an option for servers. Remove it"),
     "auth_mechanism": (("plain", "amqplain"), "cronfan signs in with a user and password. Remove it, and give those"),
 }
+# OpenSSL's codes for what only strict checking refuses, such as a CA without the keyUsage extension.
+_STRICT_CHECKS = range(78, 95)
+_STRICT_REMEDY = (
+    "Python 3.13 and later check certificates strictly: issue the CA's again with "
+    "`-addext keyUsage=critical,keyCertSign`, and the broker's with an authorityKeyIdentifier"
+)
 _ASK_FOR_TLS = ("verify", "ssl_cert_reqs", "ssl", "server_name_indication")
 
 
 def connection_parameters(url: str, settings: Settings, name: str) -> pika.URLParameters:
     parts = urlsplit(url)
-    options = {_OTHER_NAMES.get(option, option): value for option, value in parse_qsl(parts.query)}
+    options = _options(url)
     for option, value in options.items():
         _check(option, value, secure=parts.scheme == "amqps")
     for_pika = _DEFAULTS | {option: value for option, value in options.items() if option in _PIKA_OPTIONS}
@@ -53,8 +59,12 @@ def connection_parameters(url: str, settings: Settings, name: str) -> pika.URLPa
     parameters.client_properties = {"connection_name": f"cronfan {name}"}
     if parts.scheme == "amqps" and "ssl_options" not in options:
         host = options.get("server_name_indication", parameters.host)
-        parameters.ssl_options = pika.SSLOptions(_tls_context(options, settings), host)
+        parameters.ssl_options = pika.SSLOptions(tls_context(url, settings), host)
     return parameters
+
+
+def _options(url: str) -> dict[str, str]:
+    return {_OTHER_NAMES.get(option, option): value for option, value in parse_qsl(urlsplit(url).query)}
 
 
 def _check(option: str, value: str, *, secure: bool) -> None:
@@ -80,7 +90,9 @@ def _check(option: str, value: str, *, secure: bool) -> None:
         raise refuse("amqp:// is not encrypted. Write amqps://")
 
 
-def _tls_context(options: dict[str, str], settings: Settings) -> ssl.SSLContext:
+def tls_context(url: str, settings: Settings) -> ssl.SSLContext:
+    """From the files that the URL names, or else the settings."""
+    options = _options(url)
     ca, certificate, key = (options.get(option, getattr(settings, field)) for option, field in _TLS_FILES.items())
     try:
         for path in filter(None, (ca, certificate, key)):
@@ -93,3 +105,9 @@ def _tls_context(options: dict[str, str], settings: Settings) -> ssl.SSLContext:
     except OSError as error:
         raise ConfigError(f"Cannot load CRONFAN_BROKER_CA_FILE, _CERT_FILE or _KEY_FILE: {error}") from None
     return context
+
+
+def strict_check_remedy(error: object) -> str:
+    """A sentence to add to the error, if only strict checking has refused the certificate."""
+    strict = isinstance(error, ssl.SSLCertVerificationError) and error.verify_code in _STRICT_CHECKS
+    return f". {_STRICT_REMEDY}" if strict else ""
