@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
@@ -9,7 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from cronfan.errors import SetupError
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store.db.database import Database
-from cronfan.store.db.faults import is_missing_table, is_refusal
+from cronfan.store.db.faults import Fault, fault_of, is_missing_table, is_refusal
 
 log = logging.getLogger("cronfan.store")
 
@@ -18,6 +19,11 @@ REVISION = "0002"
 """The newest migration. Revisions are numbered, so that they compare without loading Alembic."""
 # Alembic keeps the running migration in module globals.
 _ONE_AT_A_TIME = threading.Lock()
+# While a migration waits for a table, its other users wait behind it, so it soon gives up and tries again.
+# The first waits end before PostgreSQL looks for a deadlock, after 1 s, and could pick a handler as the victim.
+_FIRST_TABLE_WAIT_SECONDS = 0.1
+# Longer than that second, after which PostgreSQL also cancels an autovacuum that is in the way.
+_LONGEST_TABLE_WAIT_SECONDS = 1.5
 
 
 def include_name(name: str | None, type_: str, parent_names: object = None) -> bool:
@@ -64,7 +70,17 @@ def migrate(database: Database) -> str | None:
         return before
     config = Config()
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with _ONE_AT_A_TIME, database.migration() as tx:
-        config.attributes["connection"] = tx.connection
-        command.upgrade(config, "head")
-    return before
+    table_wait = _FIRST_TABLE_WAIT_SECONDS
+    while True:
+        try:
+            with _ONE_AT_A_TIME, database.migration(table_wait) as tx:
+                config.attributes["connection"] = tx.connection
+                command.upgrade(config, "head")
+            return before
+        except DBAPIError as error:
+            if fault_of(error) not in (Fault.LOCK_TIMEOUT, Fault.CONFLICT):
+                raise
+        if table_wait == _LONGEST_TABLE_WAIT_SECONDS:
+            log.warning("An open transaction holds one of cronfan's tables. The migration goes on once it has ended")
+        time.sleep(2 * table_wait)
+        table_wait = min(2 * table_wait, _LONGEST_TABLE_WAIT_SECONDS)

@@ -107,9 +107,9 @@ class Database:
         return self._transaction(Begin.WRITE_ONCE)
 
     @contextmanager
-    def migration(self) -> Iterator[Tx]:
+    def migration(self, table_wait: float) -> Iterator[Tx]:
         """A transaction with time to rebuild a large table, while no other migration runs."""
-        with self._transaction(Begin.MIGRATE, _MIGRATION_SECONDS) as tx, self.dialect.migration_lock(tx):
+        with self._transaction(Begin.MIGRATE, _MIGRATION_SECONDS) as tx, self.dialect.migration_lock(tx, table_wait):
             yield tx
 
     def transact(self, work: Callable[[Tx], T]) -> T:

@@ -63,7 +63,8 @@ class Connections(ABC):
         return
 
     @contextmanager
-    def migration_lock(self, sql: PlainSql) -> Iterator[None]:
+    def migration_lock(self, sql: PlainSql, table_wait: float) -> Iterator[None]:
+        """Wait for any other migration. Inside the block, wait at most `table_wait` seconds for a table's lock."""
         yield
 
     def evict(self, sql: PlainSql, owner: int) -> None:

@@ -1,5 +1,6 @@
 """Connecting to MySQL and MariaDB, their error codes, and their named locks."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -78,12 +79,13 @@ class MySQLConnections(Connections):
         return _WITHOUT_SNAPSHOT_ISOLATION + statement if has_setting else statement
 
     @contextmanager
-    def migration_lock(self, sql: PlainSql) -> Iterator[None]:
+    def migration_lock(self, sql: PlainSql, table_wait: float) -> Iterator[None]:
         # MySQL commits each DDL statement, so this lock belongs to the connection, not to a transaction.
         name = "concat('cronfan:', left(database(), 50))"
         if sql.rows(f"SELECT get_lock({name}, 3600)")[0][0] != 1:
             raise SetupError("Another `cronfan migrate` has been running for an hour")
         try:
+            sql.rows(f"SET SESSION lock_wait_timeout = {math.ceil(table_wait)}")
             yield
         finally:
             sql.rows(f"SELECT release_lock({name})")

@@ -93,8 +93,9 @@ class PostgreSQLConnections(Connections):
         return str(rows[0][0]) if rows else None
 
     @contextmanager
-    def migration_lock(self, sql: PlainSql) -> Iterator[None]:
+    def migration_lock(self, sql: PlainSql, table_wait: float) -> Iterator[None]:
         sql.rows(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+        sql.rows(f"SET LOCAL lock_timeout = {table_wait * 1000:.0f}")
         if schema := self.find_schema(sql):
             # New tables go beside the old ones, even if the search path has since gained a schema in front.
             sql.rows("SELECT set_config('search_path', quote_ident(:schema), true)", {"schema": schema})
