@@ -55,6 +55,11 @@ class Definition:
     def parents(self) -> tuple[str, ...]:
         return (self.each,) if self.each else self.waits_for
 
+    @property
+    def needs_format_2(self) -> bool:
+        """Whether it has options that processes of format 1 would get wrong."""
+        return bool(self.result or self.each or self.after_all)
+
     def to_json(self) -> str:
         return _adapter().dump_json(self).decode()
 

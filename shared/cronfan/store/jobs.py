@@ -17,13 +17,14 @@ from cronfan.store import links, upgrades
 from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import jobs
 
-MAY_RUN = literal_column("(NOT paused)", Boolean)
+MAY_RUN = literal_column("((NOT paused OR fenced) AND NOT awaits_upgrade)", Boolean)
 """For a query on jobs: whether the job's runs may be planned, started and scanned, and its items sent and claimed."""
 _COLUMNS = select(
     *jobs.c["name", "definition", "plan_cursor", "orphaned"],
-    jobs.c.paused & ~jobs.c.awaits_upgrade,
+    jobs.c.paused & ~jobs.c.fenced,
     jobs.c.next_at,
-    jobs.c.awaits_upgrade & jobs.c.paused,
+    # A leader of format 1 does not set the flag.
+    jobs.c.awaits_upgrade | upgrades.MUST_WAIT,
     MAY_RUN,
 )
 
@@ -106,7 +107,9 @@ def introduce_with_followers(tx: Tx, names: Collection[str], definitions: Mappin
     introduce(tx, {name: definitions[name] for name in wanted})
     if new:
         links.define(tx, definitions, new)
-        upgrades.review_holds(tx)
+    # A worker with earlier code must not unmark a job, so only those with new options are passed.
+    if marked := {name: definitions[name] for name in wanted if definitions[name].needs_format_2}:
+        upgrades.define(tx, marked)
 
 
 def define(tx: Tx, definitions: Mapping[str, Definition]) -> None:
@@ -153,7 +156,7 @@ def move_cursor(tx: Tx, name: str, cursor: Cursor, timetable: Timetable | None) 
 
 
 def set_paused(tx: Tx, name: str, paused: bool) -> None:
-    tx.execute(jobs.update().where(jobs.c.name == name).values(paused=paused, awaits_upgrade=False))
+    tx.execute(jobs.update().where(jobs.c.name == name).values(paused=paused, fenced=False))
     upgrades.hold_or_release(tx, name)
 
 

@@ -63,7 +63,9 @@ jobs = Table(
     _flag("feeds"),
     # The job has options that processes of format 1 would get wrong.
     _flag("needs_format_2"),
-    # `paused` was set because such a process lives, and not by an operator.
+    # `paused` was set to keep such processes away, and not by an operator.
+    _flag("fenced"),
+    # Such a process lives, so nobody runs the job.
     _flag("awaits_upgrade"),
 )
 

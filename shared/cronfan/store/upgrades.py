@@ -1,6 +1,8 @@
 """Keeping jobs with new options away from processes of format 1, which would drop their results and followers.
 
-Those processes know only one way to leave a job alone, so it is paused, and marked as paused for this reason.
+Those processes know only one way to leave a job alone, so such a job is stored as paused, and marked as `fenced` to
+tell this from an operator's pause. The fence stays after they have gone, since one that comes back would claim items
+before anyone noticed it. While one lives, the job also awaits the upgrade, and no process runs it.
 """
 
 from collections.abc import Mapping
@@ -17,10 +19,15 @@ FORMAT = 2
 OLD_WORKER_LIVES = exists().where(workers.c.format < FORMAT)
 _LEADER_IS_OLD = leader.c.holder.is_not(None) & (func.coalesce(leader.c.format_2_term, 0) != leader.c.term)
 _OLD_PROCESS_LIVES = or_(OLD_WORKER_LIVES, exists().where(_LEADER_IS_OLD))
-_MUST_WAIT = (jobs.c.needs_format_2 | jobs.c.feeds) & _OLD_PROCESS_LIVES
-_TO_HOLD = ~jobs.c.paused & _MUST_WAIT
-_TO_RELEASE = jobs.c.awaits_upgrade & ~_MUST_WAIT
-OUT_OF_STEP = select(jobs.c.name).where(_TO_HOLD | _TO_RELEASE)
+_HAS_NEW_OPTIONS = jobs.c.needs_format_2 | jobs.c.feeds
+MUST_WAIT = _HAS_NEW_OPTIONS & _OLD_PROCESS_LIVES
+_CHANGES = [
+    (_HAS_NEW_OPTIONS & ~jobs.c.paused, {"paused": True, "fenced": True}),
+    (~_HAS_NEW_OPTIONS & jobs.c.fenced, {"paused": False, "fenced": False}),
+    (~jobs.c.awaits_upgrade & MUST_WAIT, {"awaits_upgrade": True}),
+    (jobs.c.awaits_upgrade & ~MUST_WAIT, {"awaits_upgrade": False}),
+]
+OUT_OF_STEP = select(jobs.c.name).where(or_(*(condition for condition, _ in _CHANGES)))
 
 
 def old_processes(tx: Tx) -> list[str]:
@@ -30,10 +37,11 @@ def old_processes(tx: Tx) -> list[str]:
 
 
 def define(tx: Tx, definitions: Mapping[str, Definition]) -> None:
+    """Mark the jobs that have new options, and unmark the others of these."""
     for name, marked in tx.execute(select(jobs.c.name, jobs.c.needs_format_2).order_by(jobs.c.name)).all():
         definition = definitions.get(name)
-        if definition and (needed := bool(definition.result or definition.each or definition.after_all)) != marked:
-            tx.execute(jobs.update().where(jobs.c.name == name).values(needs_format_2=needed))
+        if definition and definition.needs_format_2 != marked:
+            tx.execute(jobs.update().where(jobs.c.name == name).values(needs_format_2=not marked))
     review_holds(tx)
 
 
@@ -48,6 +56,6 @@ def review_holds(tx: Tx) -> None:
 
 
 def hold_or_release(tx: Tx, job: str) -> None:
-    tx.execute(jobs.update().where(jobs.c.name == job, _TO_RELEASE).values(paused=False, awaits_upgrade=False))
-    tx.execute(jobs.update().where(jobs.c.name == job, _TO_HOLD).values(paused=True, awaits_upgrade=True))
+    for condition, values in _CHANGES:
+        tx.execute(jobs.update().where(jobs.c.name == job, condition).values(values))
     tx.wake(job)

@@ -16,7 +16,7 @@ JOB, WORD = word(120), word(12)
 
 
 def upgrade() -> None:
-    _add("cronfan_jobs", *_flags("feeds", "needs_format_2", "awaits_upgrade"))
+    _add("cronfan_jobs", *_flags("feeds", "needs_format_2", "fenced", "awaits_upgrade"))
     _add(
         "cronfan_runs",
         *_optional(parent_run_id=sa.BigInteger),
