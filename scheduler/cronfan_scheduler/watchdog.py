@@ -1,6 +1,6 @@
 """Noticing that one of the scheduler's loops is stuck.
 
-A loop makes progress whenever its thread ends a transaction, and for as long as it is inside `waiting()`.
+A loop makes progress whenever the database answers its thread, and for as long as it is inside `waiting()`.
 """
 
 import sys
@@ -9,13 +9,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine, event
 
 from cronfan.store.db.database import Database
 from cronfan.store.db.transaction import Tx
+from cronfan.store.dialects.interface.driver import Begin
 
 # Counting a large table gets this much longer.
-_SURVEY_LEASES = 4
+_SURVEY_LEASES = 2
 
 
 class Loop(threading.Thread):
@@ -23,6 +24,8 @@ class Loop(threading.Thread):
         super().__init__(target=run, name=f"cronfan: {doing}", daemon=True)
         self.doing = doing
         self.stalled_seconds = 0.0
+        self.extra_seconds = 0.0
+        """How much longer than usual its next step may take."""
         self.waits = 0
         """How many `waiting()` blocks the thread is in."""
         self.writing_on: Connection | None = None
@@ -53,7 +56,7 @@ class Watchdog:
 
     def stalled(self, seconds: float) -> list[Loop]:
         """The loops that have made no progress for that long."""
-        return [loop for loop in self._loops if loop.stalled_seconds >= seconds]
+        return [loop for loop in self._loops if loop.stalled_seconds >= seconds + loop.extra_seconds]
 
     def count(self, seconds: float) -> None:
         """Let time pass. No clock is read, so the time for which the whole process was frozen does not count."""
@@ -76,27 +79,36 @@ def waiting() -> Iterator[None]:
 
 
 class WatchedDatabase(Database):
-    def read(self) -> AbstractContextManager[Tx]:
-        return self._reading(super().read(), 0)
+    def engine(self, mode: Begin | None = None) -> Engine:
+        engine = super().engine(mode)
+        if not event.contains(engine, "after_cursor_execute", _note_progress):
+            event.listen(engine, "after_cursor_execute", _note_progress)
+        return engine
 
-    def survey(self) -> AbstractContextManager[Tx]:
-        return self._reading(super().survey(), _SURVEY_LEASES * self.settings.lease_seconds)
+    @contextmanager
+    def read(self) -> Iterator[Tx]:
+        try:
+            with super().read() as tx:
+                yield tx
+        finally:
+            # An error counts too. A restart would not bring the database back.
+            _note_progress()
+
+    @contextmanager
+    def survey(self) -> Iterator[Tx]:
+        loop = _current_loop()
+        loop.extra_seconds = _SURVEY_LEASES * self.settings.lease_seconds
+        try:
+            with super().survey() as tx:
+                yield tx
+        finally:
+            loop.stalled_seconds = loop.extra_seconds = 0
 
     def write(self) -> AbstractContextManager[Tx]:
         return self._writing(super().write())
 
     def write_once(self) -> AbstractContextManager[Tx]:
         return self._writing(super().write_once())
-
-    @contextmanager
-    def _reading(self, transaction: AbstractContextManager[Tx], extra_seconds: float) -> Iterator[Tx]:
-        loop = _current_loop()
-        loop.stalled_seconds -= extra_seconds
-        try:
-            with transaction as tx:
-                yield tx
-        finally:
-            loop.stalled_seconds = 0
 
     @contextmanager
     def _writing(self, transaction: AbstractContextManager[Tx]) -> Iterator[Tx]:
@@ -117,3 +129,7 @@ _UNWATCHED = Loop("stand in for every other thread", lambda: None)
 def _current_loop() -> Loop:
     thread = threading.current_thread()
     return thread if isinstance(thread, Loop) else _UNWATCHED
+
+
+def _note_progress(*_: object) -> None:
+    _current_loop().stalled_seconds = 0

@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from tests.chaos.fleet import LEASE_SECONDS, Fleet, Member
 from tests.chaos.workload import Workload
+from tests.support.waiting import wait_for
 
 
 @dataclass
@@ -86,8 +87,11 @@ def _failover(scene, *, lagging):
     standby.catch_up()
     if lagging:
         standby.lag()
-        scene.workload.release_wave(forgotten=True)
-        time.sleep(scene.luck.uniform(0.5, 2))
+        scene.workload.release_forgotten_wave()
+        # Another fault of this round may keep the wave from starting.
+        with contextlib.suppress(AssertionError):
+            wait_for(scene.workload.busy_process, LEASE_SECONDS)
+        time.sleep(scene.luck.uniform(0, 1.5))
         fleet.database.kill()
     else:
         # A clean shutdown sends the standby everything first.
@@ -182,5 +186,7 @@ BROKER_DOWN = {
     "kill the broker": lambda scene: _down(scene.fleet.broker.kill, scene.fleet.broker.start),
     "wipe the broker": lambda scene: _down(scene.fleet.broker.kill, scene.fleet.broker.wipe),
 }
-ON_SERVERS = DATABASE_DOWN | FAILOVERS | READ_ONLY | BROKER_DOWN
-FAULTS = ON_PROCESSES | ON_DATABASE_CONNECTIONS | ON_BROKER_CONNECTIONS | DROPPED_PACKETS | ON_SERVERS
+ON_DATABASE_SERVER = DATABASE_DOWN | FAILOVERS | READ_ONLY
+FAULTS = (
+    ON_PROCESSES | ON_DATABASE_CONNECTIONS | ON_BROKER_CONNECTIONS | DROPPED_PACKETS | ON_DATABASE_SERVER | BROKER_DOWN
+)

@@ -34,5 +34,4 @@ def draw_rounds(seed, count, setup):
 
 
 def _can_strike_together(*names):
-    on_database_server = faults.DATABASE_DOWN | faults.FAILOVERS | faults.READ_ONLY
-    return len(set(names)) == 2 and not all(name in on_database_server for name in names)
+    return len(set(names)) == 2 and not all(name in faults.ON_DATABASE_SERVER for name in names)

@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 
 from tests import servers
-from tests.chaos.faults import FAILOVERS, FAULTS, ON_SERVERS, Scene
+from tests.chaos.faults import BROKER_DOWN, FAILOVERS, FAULTS, ON_DATABASE_SERVER, Scene
 from tests.chaos.fleet import LEASE_SECONDS, Fleet
 from tests.chaos.operators import OPERATORS
 from tests.chaos.verdict import judge, unfinished, written
@@ -60,8 +60,8 @@ def _play_round(scene, names, start_seconds, patience, faults_log):
             record(name)
             operators.enter_context(OPERATORS[name](scene))
         with ExitStack() as faults:
-            # A server's fault is repaired first, since a lease can only run out while the database is up.
-            for name in sorted((name for name in names if name in FAULTS), key=ON_SERVERS.__contains__):
+            # The database strikes last and is repaired first, since a lease can only run out while it is up.
+            for name in sorted((name for name in names if name in FAULTS), key=_striking_order):
                 record(name)
                 faults.enter_context(FAULTS[name](scene))
             scene.workload.let_slow_handlers_finish()
@@ -70,6 +70,10 @@ def _play_round(scene, names, start_seconds, patience, faults_log):
         seconds = _seconds_until_written(scene.fleet.system, scene.workload.probe(), patience)
         record("written after " + ", ".join(f"{job} {each:.1f} s" for job, each in seconds.items()))
     return max(seconds["ticks"], max(seconds.values()) - start_seconds)
+
+
+def _striking_order(name):
+    return name in ON_DATABASE_SERVER, name in BROKER_DOWN
 
 
 def _seconds_until_written(system, names, patience):

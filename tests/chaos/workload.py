@@ -105,6 +105,7 @@ class Workload:
         self._enqueued = {"events": math.ceil(size * 0.45), "throttled": 40, "stubborn": 4}
         self._first_tick = int(time.time())
         self._waves = self._probes = 0
+        self._forgotten_wave = None
         self.notes, self.writes = set(), set()
         """The names that handlers must have noted at least once, and written exactly once."""
         self.forgotten_notes = set()
@@ -121,16 +122,29 @@ class Workload:
     def wave(self):
         return f"wave{self._waves}"
 
-    def release_wave(self, *, forgotten=False):
-        """A `forgotten` wave goes to a database that is about to be lost, so none of its writes may be found later."""
+    def release_wave(self):
         self._waves += 1
-        wave, (notes, writes) = self.wave, (self.forgotten_notes, set()) if forgotten else (self.notes, self.writes)
+        self._enqueue_wave(self._enqueued, self.notes, self.writes)
+        # The ids of a forgotten wave's items now belong to others, so its slow handlers try to complete those.
+        self._system.set_flag(f"wave{self._waves - 1}.struck")
+
+    def release_forgotten_wave(self):
+        """It goes to a database that is about to be lost, so none of its writes may be found later."""
+        self.let_slow_handlers_finish()
+        self._waves += 1
+        # Its slow items get the lowest ids, and leave each worker threads to spare until the next wave.
+        counts = {"stubborn": 2, "events": self._enqueued["events"]}
+        self._enqueue_wave(counts, self.forgotten_notes, set())
+        self._forgotten_wave = self.wave
+
+    def _enqueue_wave(self, counts, notes, writes):
+        wave = self.wave
         self._jobs["reports"].run(wave)
         notes.update(f"reports {wave} {number}" for number in range(self._reports))
         self._jobs["invoices"].run(wave)
         for number in range(self._customers):
             writes.update({f"invoices {wave} {number}", f"receipts - {wave}:{number}"})
-        for job, count in self._enqueued.items():
+        for job, count in counts.items():
             keys = [f"{wave}:{number}" for number in range(count)]
             self._jobs[job].enqueue_many([Item(key) for key in keys])
             (writes if job == "stubborn" else notes).update(f"{job} - {key}" for key in keys)
@@ -152,8 +166,8 @@ class Workload:
         return int(pids[-1]) if pids else None
 
     def let_slow_handlers_finish(self):
-        for number in range(1, self._waves + 1):
-            self._system.set_flag(f"wave{number}.struck")
+        if self.wave != self._forgotten_wave:
+            self._system.set_flag(f"{self.wave}.struck")
 
     def ticks(self, until):
         """The names that the scheduled job must have written by that Unix time."""

@@ -11,11 +11,18 @@ from cronfan.settings import load_settings
 from cronfan.store import jobs as stored_jobs
 from cronfan_scheduler.election.definitions import Definitions
 from cronfan_tools.testing import Harness
-from tests.faults.ledger import PLAIN_WORK, TICK, assert_every_second_once, wait_for_tick_after, written_keys
+from tests.faults.ledger import PLAIN_WORK, assert_every_second_once, wait_for_tick_after, written_keys
 from tests.servers import Proxy
 
 LEASE = 3
 RESTARTED = "Giving up the lease, and starting again"
+
+# Its runs overlap, so that even a busy machine soon makes up for a pause.
+TICK = """
+@app.job("tick", schedule=timedelta(seconds=1), catch_up="all", overlap="allow")
+def tick(ctx):
+    write(ctx)
+"""
 
 HANG_ONCE = """
 if loop := os.environ.get("HANG_IN"):
@@ -36,6 +43,12 @@ def healthy(system):
     return [each.healthy for each in progress(settings) if each.role == "scheduler"] == [True]
 
 
+def assert_no_tick_is_missing(system):
+    newest = written_keys(system, "tick")[-1]
+    system.wait_for(lambda: all(run.state == "succeeded" for run in system.runs("tick") if run.period <= newest))
+    assert_every_second_once([key for key in written_keys(system, "tick") if key <= newest])
+
+
 def long(*values):
     return pytest.param(*values, marks=pytest.mark.long)
 
@@ -48,6 +61,7 @@ def long(*values):
         long("postgres", "advance runs", "INSERT INTO cronfan_runs"),
         long("postgres+rabbitmq", "relay items", ""),
         long("mysql", "rescue items", ""),
+        long("postgres", "rescue items", "SELECT statement_timestamp"),
         long("postgres+rabbitmq", "reconcile items", ""),
         long("sqlite+rabbitmq", "sweep dead letters", ""),
         long("sqlite", "prune items", ""),
@@ -72,7 +86,7 @@ def test_a_stuck_loop_gives_up_the_lease_and_is_restarted(deploy, setup, loop, s
     system.set_flag("wake")
     system.wait_for(lambda: system.notes("awake"))
     wait_for_tick_after(system, time.time())
-    assert_every_second_once(written_keys(system, "tick"))
+    assert_no_tick_is_missing(system)
     assert scheduler.log.count(RESTARTED) == 1
     assert scheduler.stop() == 0
 
@@ -93,9 +107,9 @@ def test_a_standby_takes_over_from_a_stuck_leader_which_fails_health_first(deplo
 
 
 SLOW_PASS = """
-NEW_YEAR = f"{datetime.now(UTC).year}-01-01"
+START = f"{datetime.now(UTC).year - YEARS + 1}-01-01"
 for number in range(JOBS):
-    app.job(f"job{number}", schedule="@yearly", catch_up="all", start=NEW_YEAR)(lambda ctx: None)
+    app.job(f"job{number}", schedule="@yearly", catch_up="all", overlap="allow", start=START)(lambda ctx: None)
 
 @event.listens_for(Engine, "after_cursor_execute")
 def slow_down(connection, cursor, statement, *_):
@@ -106,18 +120,19 @@ def slow_down(connection, cursor, statement, *_):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("jobs", "pause"), [(70, 0.1), long(2000, 0)])
-def test_a_long_pass_that_moves_keeps_its_lease_and_its_health(deploy, jobs, pause):
-    system, _ = deploy("postgres", f"JOBS, PAUSE = {jobs}, {pause}" + SLOW_PASS, lease_seconds=LEASE)
+# The periods of one job are planned in one transaction.
+@pytest.mark.parametrize(("jobs", "years", "pause"), [(1, 24, 0.3), long(70, 1, 0.1), long(2000, 1, 0)])
+def test_a_long_pass_that_moves_keeps_its_lease_and_its_health(deploy, jobs, years, pause):
+    system, _ = deploy("postgres", f"JOBS, YEARS, PAUSE = {jobs}, {years}, {pause}" + SLOW_PASS, lease_seconds=LEASE)
     scheduler = system.start("scheduler")
     system.wait_for(lambda: healthy(system))
 
     def all_started():
         assert healthy(system)
-        return system.sql("SELECT count(*) FROM cronfan_items") == [(jobs,)]
+        return system.sql("SELECT count(*) FROM cronfan_items") == [(jobs * years,)]
 
     system.wait_for(all_started, 500, every=0.2)
-    assert len(system.notes("slow")) == jobs
+    assert len(system.notes("slow")) == jobs * years
     assert system.sql("SELECT term FROM cronfan_leader") == [(1,)]
     assert RESTARTED not in scheduler.log
 
@@ -167,7 +182,11 @@ def test_a_broker_that_is_away_or_silent_costs_no_lease(deploy, shared_server, f
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("setup", "statement"),
-    [("postgres+rabbitmq", b"cronfan_outbox"), ("postgres", b"clock_timestamp"), ("mysql", b"cronfan_leader")],
+    [
+        ("postgres+rabbitmq", b"cronfan_outbox"),
+        ("postgres", b"SELECT statement_timestamp"),
+        ("mariadb", b"cronfan_leader"),
+    ],
 )
 def test_the_leader_goes_on_when_one_of_its_connections_falls_silent(deploy, shared_server, setup, statement):
     system, _ = deploy(setup, TICK, lease_seconds=5)
@@ -176,10 +195,13 @@ def test_the_leader_goes_on_when_one_of_its_connections_falls_silent(deploy, sha
         system.start("worker")
         wait_for_tick_after(system, 0)
 
-        assert proxy.silence_sender_of(statement).wait(30)
+        silenced = proxy.silence_sender_of(statement)
+        # A connection that has prepared the statement no longer sends its text.
+        proxy.cut()
+        assert silenced.wait(30)
 
         wait_for_tick_after(system, time.time() + 1, 3 * 5)
-        assert_every_second_once(written_keys(system, "tick"))
+        assert_no_tick_is_missing(system)
 
 
 @pytest.mark.long
