@@ -116,6 +116,12 @@ def test_connections_leave_a_demoted_server_once_the_primary_is_back(deploy, ope
         sql(stale, "SET GLOBAL read_only = ON")
         worker = start_with_running_items(system, jobs["work"], proxy.rewrite(ordinary_user(open_database(url), url)))
 
+        for (table,) in system.sql("SHOW TABLES"):
+            sql(stale, f"DELETE FROM {table}")
+            with stale.engine().connect() as connection:
+                for row in system.sql(f"SELECT * FROM {table}"):
+                    connection.exec_driver_sql(f"INSERT INTO {table} VALUES %s", (row,))
+
         proxy.target = demoted.port
         proxy.cut()
         system.set_flag("broken")
