@@ -60,4 +60,4 @@ def _ran_after_its_parents(tx: Tx, run: Run) -> bool:
     began = items.earliest_start(tx, run.job, run.id)
     if began is None or run.stale_since is None or began <= run.stale_since:
         return False
-    return all(not each.life.is_open and (each.finished_at or began) <= began for each in pipelines.parents(tx, run))
+    return pipelines.parents_ended_by(tx, run, began)

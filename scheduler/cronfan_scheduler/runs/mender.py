@@ -75,9 +75,11 @@ def _cancel_leftovers(tx: Tx, row: Any) -> bool:
 
 
 def _redo_after_its_attempt(tx: Tx, row: Any) -> bool:
-    locked = runs.by_id(tx, [row.run_id], lock=True)
-    if feeding.redo_pending(tx, row.job, item_changes.lock(tx, [row.item_id])) and row.run_id in locked:
-        pipelines.revive(tx, locked[row.run_id])
+    run = runs.by_id(tx, [row.run_id], lock=True).get(row.run_id)
+    locked = item_changes.lock(tx, [row.item_id])
+    cancelled = any(item.cancelling for item in locked) or (run is not None and run.state is RunState.CANCELLED)
+    if feeding.redo_pending(tx, row.job, locked, cancelled=cancelled) and run:
+        pipelines.revive(tx, run)
     return True
 
 

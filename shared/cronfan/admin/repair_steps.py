@@ -49,6 +49,7 @@ def step(tx: Tx, job: str, *, wait: bool = True) -> bool:
     else:
         progress = _sweep_outbox(tx, job, repair.progress)
     if progress is None:
+        _end(tx, repair.request)
         repairs.remove(tx, repair.id)
     else:
         repairs.save(tx, repair.id, progress)
@@ -83,16 +84,19 @@ def _begin(tx: Tx, request: Request, spared: Collection[int]) -> None:
     elif request.action is Action.RESCAN and match.run_id:
         run = runs.get(tx, match.run_id, lock=True)
         if not pipelines.first_pruned(tx, run):
-            _mark_fresh(tx, pipelines.rescan(tx, run))
-    elif request.action is Action.REDO and not match.picks_items:
-        stale = [match.run_id] if match.run_id else runs.stale_ids(tx, match.job)
+            run = pipelines.rescan(tx, run)
+            if not any(parent.life.is_open for parent in pipelines.parents(tx, run)):
+                run_transitions.mark_fresh(tx, run)
+
+
+def _end(tx: Tx, request: Request) -> None:
+    """A stale run is fresh only now, since a redo can be withdrawn half-way, and passes over running items."""
+    match = request.match
+    if request.action is Action.REDO and not match.picks_items:
+        stale = [run_id for run_id in runs.stale_ids(tx, match.job) if match.run_id in (None, run_id)]
         for run in runs.by_id(tx, stale, lock=True).values():
-            _mark_fresh(tx, run)
-
-
-def _mark_fresh(tx: Tx, run: Run) -> None:
-    if not any(parent.life.is_open for parent in pipelines.parents(tx, run)):
-        run_transitions.mark_fresh(tx, run)
+            if pipelines.parents_ended_by(tx, run, items.earliest_start(tx, run.job, run.id) or tx.now):
+                run_transitions.mark_fresh(tx, run)
 
 
 def _change_items(tx: Tx, repair: Stored) -> Progress:
@@ -138,7 +142,7 @@ def _retry(tx: Tx, job: str, locked: Sequence[Locked]) -> _Changed:
     ended, running = _split_off_running(locked)
     changed = _Changed([item for item in ended if not item.no_input], [item for item in running if item.cancelling])
     item_changes.revive(tx, job, _ids(changed.items))
-    item_changes.take_back_cancel(tx, _ids(changed.running))
+    item_changes.take_back_cancel(tx, [*_ids(changed.running), *(item.id for item in ended if item.no_input)])
     return changed
 
 

@@ -132,7 +132,10 @@ def _replace_payloads(tx: Tx, link: Link, pairs: Sequence[tuple[Locked, Any]], *
             nothing.append(item.id)
         renamed[_names(item.redo_followers) | _names(parent.redo_followers)].append(item.id)
     item_changes.set_payloads(tx, payloads)
-    had_no_input = [item.id for item, _ in pairs if item.no_input and item.id in payloads]
+    # An operator's cancel must outlast the time without a payload, in which the item is cancelled anyway.
+    by_order = [item.id for item, _ in pairs if item.state == ItemState.CANCELLED and not item.no_input]
+    item_changes.cancel_when_ended(tx, set(by_order).intersection(nothing), stop=False)
+    had_no_input = [item.id for item, _ in pairs if item.no_input and not item.cancelling and item.id in payloads]
     if run_cancelled:
         item_changes.cancel(tx, had_no_input)
     else:
@@ -145,14 +148,14 @@ def _replace_payloads(tx: Tx, link: Link, pairs: Sequence[tuple[Locked, Any]], *
         item_changes.name_followers(tx, ids, names)
 
 
-def redo_pending(tx: Tx, job: str, locked: Sequence[Locked]) -> list[int]:
+def redo_pending(tx: Tx, job: str, locked: Sequence[Locked], *, cancelled: bool = False) -> list[int]:
     """Redo those of the items that wait for it and are not running. One that was cancelled meanwhile becomes stale."""
     inputs, groups = new_inputs.of_items(tx, [item.id for item in locked]), defaultdict(list)
     for item in locked:
         new = inputs.get(item.id)
         if new is None or new.followers is None or item.state == ItemState.RUNNING:
             continue
-        if item.state == ItemState.CANCELLED:
+        if cancelled or item.state == ItemState.CANCELLED:
             new_inputs.put(tx, job, item.run_id, {item.id: NewInput(new.payload, None)})
         else:
             groups[new.followers].append(item.id)

@@ -155,9 +155,10 @@ def count_attempted_followers(
 
 
 def earliest_start(tx: Tx, job: str, run_id: int) -> datetime | None:
-    """When the first of the run's done items began its last attempt."""
-    query = _matching(tx, select(func.min(items.c.started_at)), Filter(job, run_id), ItemState.DONE)
-    began: datetime | None = tx.execute(query).scalar()
+    """When the first of the run's done and running items began its last attempt."""
+    c = items.c
+    where = c.job == job, c.state.in_([ItemState.DONE, ItemState.RUNNING]), c.run_id == run_id
+    began: datetime | None = tx.execute(select(func.min(c.started_at)).where(*where)).scalar()
     return began
 
 

@@ -5,7 +5,7 @@ succeeded, and become stale if it changes later.
 """
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from cronfan.model.gaps import Gap
 from cronfan.model.run_states import RunState
@@ -23,6 +23,11 @@ def start_fed_runs(tx: Tx, run: Run, *, wait: bool = False) -> None:
             jobs.locked(tx, link.follower, wait=wait)
             if runs.find(tx, link.follower, run.period.key) is None:
                 start_fed_runs(tx, run_transitions.create_fed(tx, link.follower, run), wait=wait)
+            continue
+        # A follower with `after` may have been run by hand, ahead of this parent.
+        early = runs.find(tx, link.follower, run.period.key, lock=True)
+        if early and early.life.started and not early.life.pruned:
+            run_transitions.mark_stale(tx, early)
 
 
 def reopen(tx: Tx, run: Run) -> None:
@@ -119,6 +124,10 @@ def follow_link(tx: Tx, link: Link, parent: Run, *, wait: bool = False) -> None:
 def parents(tx: Tx, run: Run) -> list[Run]:
     """The runs, of the same period, that this one follows."""
     return list(filter(None, (runs.find(tx, link.parent, run.period.key) for link in links.to_follower(tx, run.job))))
+
+
+def parents_ended_by(tx: Tx, run: Run, moment: datetime) -> bool:
+    return all(not each.life.is_open and (each.finished_at or moment) <= moment for each in parents(tx, run))
 
 
 def followers(tx: Tx, run: Run, *, lock: bool = True) -> Iterator[Run]:

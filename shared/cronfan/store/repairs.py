@@ -13,7 +13,7 @@ from cronfan.model.item_states import ItemState
 from cronfan.model.run_states import Phase, RunState
 from cronfan.store.db.transaction import Tx
 from cronfan.store.items import Filter, Position
-from cronfan.store.tables import links, repairs, runs
+from cronfan.store.tables import items, links, repairs, runs
 
 
 class Action(StrEnum):
@@ -64,7 +64,11 @@ _A_PARENT_HAS_NOT_SUCCEEDED = exists().where(
     _parent.period == _run.period,
     (_parent.phase == Phase.OPEN) | (_parent.state != RunState.SUCCEEDED),
 )
-DUE = select(repairs.c.job).where(~repairs.c.deferred | ~_A_PARENT_HAS_NOT_SUCCEEDED)
+# That attempt may have read what the parents had before, and a redo would pass over it.
+_AN_ITEM_RUNS = exists().where(
+    items.c.job == repairs.c.job, items.c.state == ItemState.RUNNING, items.c.run_id == repairs.c.run_id
+)
+DUE = select(repairs.c.job).where(~repairs.c.deferred | ~(_A_PARENT_HAS_NOT_SUCCEEDED | _AN_ITEM_RUNS))
 
 
 def add(tx: Tx, entry_id: int, request: Request, *, deferred: bool = False) -> None:
