@@ -2,6 +2,8 @@
 PYTHON = python3
 VENV = .venv
 ARGS =
+# Arguments for the simulation, which `make chaos` runs first.
+SIMULATION =
 # A version of SQLAlchemy to install in place of the one in constraints.txt.
 SQLALCHEMY =
 
@@ -20,7 +22,7 @@ help:
 	@echo 'make test-long    the long matrix of databases, brokers and faults'
 	@echo 'make test-compat  the tests on Python 3.13 and SQLAlchemy 2.0'
 	@echo 'make lint         ruff, mypy and import-linter'
-	@echo 'make chaos        real processes under random faults'
+	@echo 'make chaos        the simulation, and real processes under random faults'
 	@echo 'make bench        cronfan against its peers'
 
 # The RabbitMQ client is a runtime dependency, so only the database's URL can call for an extra.
@@ -67,6 +69,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 chaos: compiled
+	$(BIN)/python -m tests.simulation $(SIMULATION)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: compiled

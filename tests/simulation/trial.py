@@ -1,0 +1,150 @@
+"""One seed: a storm of faults and commands, and then calm, in which everything must drain."""
+
+import gc
+import logging
+import os
+import random
+import traceback
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import timedelta
+from unittest.mock import patch
+
+from cronfan.admin import repair_steps
+from cronfan.store import jobs, pruning, results, schema
+from cronfan_scheduler.delivery import relay
+from cronfan_scheduler.fan_out import pages
+from cronfan_scheduler.maintenance import pruner
+from cronfan_scheduler.runs import mender
+from cronfan_worker.process.executor import Executor
+from cronfan_worker.shared_slots import SharedSlots
+from tests.simulation.broker import Broker
+from tests.simulation.checks import CHECKS
+from tests.simulation.commands import Operator, Order
+from tests.simulation.database import SteppingDatabase
+from tests.simulation.faults import Fleet
+from tests.simulation.mirror import Mirror, describe
+from tests.simulation.workload import JOBS, Workload, writes
+from tests.simulation.world import Violation, World, require
+
+EVENTS = 1000
+"""How many faults and commands one seed has, by default."""
+_DRAIN_SECONDS = 1200
+_NOT_LOGGED = ("outbox", "writes")
+
+
+@dataclass(frozen=True)
+class Report:
+    steps: int
+    faults: Counter
+    actions: Counter
+    log: list
+    failure: str | None
+
+
+def run_trial(url, seed, events=EVENTS, only=()):
+    """`url` is that of an empty database, and `only` keeps the operator to some commands."""
+    world, failure = World(seed), None
+    with ExitStack() as stack:
+        try:
+            Trial(world, url, stack).run(events, only)
+        except Violation as violation:
+            failure = f"Broken: {violation}"
+        except Exception:
+            failure = traceback.format_exc()
+        return Report(world.steps, world.faults, world.actions, list(world.log), failure)
+
+
+def explain(report, seed, database, events, only=(), lines=40):
+    replay = f"python -m tests.simulation --seeds {seed} --database {database} --events {events}"
+    replay += f" --only {' '.join(only)}" if only else ""
+    return "\n".join([*report.log[max(0, len(report.log) - lines) :], report.failure, f"To replay it: {replay}"])
+
+
+class Trial:
+    def __init__(self, world, url, stack):
+        self.world, choose = world, world.random.choice
+        _make_repeatable(world, stack)
+        self.workload = Workload(world, url, choose([0.05, 0.2, 0.35]))
+        self.app = self.workload.app
+        self.database = self.app.database = SteppingDatabase(self.app.settings, world)
+        stack.callback(self.database.close)
+        schema.migrate(self.database)
+        with self.database.write() as tx:
+            writes.create(tx.connection)
+            jobs.define(tx, self.app.definitions())
+        self.mirror, slots = Mirror(url), SharedSlots(1)
+        self.executor = Executor(self.app, self.database, slots)
+        for part in (self.mirror, slots, self.executor, world):
+            stack.callback(part.close)
+        self.broker = Broker(world, choose([0.1, 0.3, 0.5])) if world.random.random() < 0.6 else None
+        self.checks = {check: check(self) for check in CHECKS}
+
+    def run(self, events, only):
+        world = self.world
+        Fleet(self, world.random.choice([0.005, 0.015, 0.03]))
+        operator = Operator(self, only)
+        self.database.chance = world.random.choice([0.1, 0.2, 0.4])
+        while world.faults.total() + world.actions.total() < events:
+            self._step()
+        world.calm = True
+        world.note("the storm is over")
+        self._step_until(lambda: [str(actor) for actor in world.actors if actor.order])
+        for job in JOBS:
+            if self.mirror.jobs[job].paused:
+                operator.give(Order("resume", job))
+        self._step_until(self._unfinished)
+        for check in self.checks.values():
+            check.at_end()
+
+    def _step(self):
+        actor = self.world.step()
+        changes = self.mirror.refresh(actor.written) if actor.written else {}
+        if not any(changes.values()):
+            return
+        for table, pairs in changes.items():
+            for old, new in pairs if table not in _NOT_LOGGED else ():
+                self.world.note(f"{actor}: {describe(table, old, new)}")
+        for check in self.checks.values():
+            check.after_step(actor, changes)
+
+    def _step_until(self, unfinished):
+        deadline = self.world.seconds + _DRAIN_SECONDS
+        while left := unfinished():
+            require(self.world.seconds < deadline, "Everything drains", *left[:10])
+            self._step()
+
+    def _unfinished(self):
+        mirror, now = self.mirror, self.world.now()
+        return (
+            [str(actor) for actor in self.world.actors if actor.order]
+            or [item for item in mirror.items.values() if item.state in ("queued", "running")]
+            or [run for run in mirror.runs.values() if not run.closed or run.phase == "pruning"]
+            or [repair for repair in mirror.repairs.values() if not repair.deferred]
+            or [new_input for new_input in mirror.new_inputs.values() if new_input.state == "pending"]
+            or [job for job in mirror.jobs.values() if job.next_at and job.next_at <= now]
+        )
+
+
+def _make_repeatable(world, stack):
+    """Seed cronfan's jitter and ids, keep the real time out, and make batches so small that they end half-way."""
+    choose = world.random.choice
+    for module, name, value in (
+        (os, "urandom", random.Random(world.random.random()).randbytes),
+        (random, "random", random.Random(world.random.random()).random),
+        (relay, "time", world),
+        (pages, "_PAGE_SECONDS", 86_400),
+        (pages, "PAGE_ITEMS", choose([1, 2, 1000])),
+        (repair_steps, "BATCH", choose([1, 2, 3, 1000])),
+        (pruner, "BATCH", choose([2, 1000])),
+        (mender, "PARENTS_PER_STEP", choose([2, 1000])),
+        (results, "_FIRST_PAGE", choose([1, 32])),
+        (pruning, "_POSTPONEMENT", timedelta(seconds=20)),
+    ):
+        stack.enter_context(patch.object(module, name, value))
+    logging.disable()
+    # SQLAlchemy makes so many objects that collecting them at the usual pace takes a good part of the time.
+    stack.callback(gc.set_threshold, *gc.get_threshold())
+    gc.set_threshold(100_000)
+    stack.callback(logging.disable, logging.NOTSET)

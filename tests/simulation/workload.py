@@ -1,0 +1,131 @@
+"""The jobs, and the record of what their handlers were given and did.
+
+    bill ─each─▶ pdf ─each─▶ mail ─┬─after─▶ summary, which adds up the results of bill
+                           export ─┘
+    order (enqueued) ─each─▶ ship            sync (enqueued, limited)
+
+Every call has a number of its own, which is also its result. So a payload tells which call it came from.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import Column, Integer, MetaData, Table, Text
+
+from cronfan import App, Item, Reject, Retry, Snooze
+from cronfan.errors import UsageError
+
+PERIOD_SECONDS = 40
+LEASE_SECONDS = 12
+KEEP_SECONDS = 60
+ATTEMPTS = 2
+CONCURRENCY, RATE = 2, 1
+
+SCHEDULED = ("bill", "export")
+ENQUEUED = ("order", "sync")
+EACH = {"pdf": "bill", "mail": "pdf", "ship": "order"}
+"""Parents, by follower."""
+FEEDS = {parent: follower for follower, parent in EACH.items()}
+SUMMARY_AFTER = ("export", "mail")
+WITH_FINISH_HOOK = ("bill", "mail")
+JOBS = (*SCHEDULED, *ENQUEUED, *EACH, "summary")
+PLANNED = "as planned"
+"""In the text of every error that is not a bug."""
+
+# No unique constraint hides a repeated write.
+writes = Table(
+    "simulated_writes",
+    MetaData(),
+    Column("id", Integer, primary_key=True),
+    *(Column(name, Text) for name in ("job", "period", "key")),
+    *(Column(name, Integer) for name in ("generation", "call")),
+)
+
+
+@dataclass
+class Call:
+    number: int
+    process: object
+    payload: object
+    ending: str | None = None
+    """One of returned, failed, rejected and snoozed, once the handler has ended."""
+    wrote: bool = False
+    result: int | None = None
+
+
+class Workload:
+    def __init__(self, world, url, chance):
+        self._world, self._chance = world, chance
+        self.customers = world.random.randint(1, 4)
+        """How many keys the source of bill lists. It only grows."""
+        self.calls = {}
+        """By item id and the token of the claim."""
+        self.app = App(database_url=url, lease_seconds=LEASE_SECONDS, database_timeout_seconds=600, notify=False)
+        self._define(self.app, world.random)
+
+    def _define(self, app, random):
+        def handle(ctx, payload: int) -> int | None:
+            return self._handle(ctx, payload)
+
+        def handle_run(ctx) -> None:
+            self._handle(ctx, None)
+
+        def add_up(ctx) -> int:
+            return self._handle(ctx, None, lambda: sum(result for _, result in ctx.results(bill)))
+
+        def job(name, handler=handle, **options):
+            keep = KEEP_SECONDS * random.choice([1, 1, 1.5])
+            return app.job(name, retry=Retry(ATTEMPTS, delay=2), keep=keep, **options)(handler)
+
+        def schedule():
+            return {
+                "schedule": timedelta(seconds=PERIOD_SECONDS),
+                "grace": 10,
+                "catch_up": random.choice(["all", "all", "latest", "none"]),
+                "overlap": random.choice(["queue", "allow", "skip"]),
+            }
+
+        bill = job("bill", result=True, **schedule())
+        bill.items(self._list_customers)
+        job("pdf", each="bill", result=True)
+        job("mail", each="pdf")
+        job("export", handle_run, **schedule())
+        job("summary", add_up, after=SUMMARY_AFTER, result=True, overlap=random.choice(["queue", "allow", "skip"]))
+        job("order", result=True)
+        job("ship", each="order")
+        job("sync", concurrency=CONCURRENCY, rate=f"{RATE}/s")
+        for register in (*(app.jobs[name].on_finish for name in WITH_FINISH_HOOK), app.on_dead):
+            register(retry=Retry(ATTEMPTS, delay=2))(lambda ctx, _subject: self._handle(ctx, None))
+
+    def _list_customers(self, scan):
+        world, key = self._world, scan.after or 0
+        while key < self.customers:
+            if world.strikes("fail a source", self._chance / 2):
+                raise world.random.choice([ValueError(PLANNED), ValueError(PLANNED), Reject(PLANNED), Snooze(2)])
+            key += 1
+            yield Item(key, key)
+
+    def _handle(self, ctx, payload, compute=None):
+        world, task = self._world, self._world.actor.task
+        call = Call(world.number("call"), world.actor.process, payload)
+        self.calls[task.item.id, task.origin.token] = call
+        try:
+            call.result = compute() if compute else world.random.choice([None, *[call.number] * 6])
+        except (Snooze, UsageError) as error:
+            call.ending = "snoozed" if isinstance(error, Snooze) else "failed"
+            raise
+        world.sleep(world.random.choice([0, 0, 0.2, 1, 4]))
+        if world.random.random() < 0.5:
+            call.wrote, period = True, task.origin.period and task.origin.period.key
+            row = {"job": task.origin.job.name, "period": period, "key": ctx.key, "generation": ctx.generation}
+            ctx.session.execute(writes.insert(), row | {"call": call.number})
+        for ending, fault, share, error in (
+            ("failed", "fail an item", 1, ValueError(PLANNED)),
+            ("rejected", "reject an item", 0.2, Reject(PLANNED)),
+            ("snoozed", "snooze an item", 0.5, Snooze(1)),
+        ):
+            if world.strikes(fault, self._chance * share):
+                call.ending = ending
+                raise error
+        call.ending = "returned"
+        return call.result
