@@ -1,81 +1,106 @@
+# cronfan decides what is a problem. These rules add only how long one may last, and how urgent it is.
 # Every process reports the same figures, so each rule takes the maximum over the instances and fires once.
 groups:
   - name: cronfan
     rules:
       - alert: CronfanOverdue
-        expr: max without (instance) (cronfan_overdue) == 1
-        labels:
-          severity: critical
+        expr: max without (instance) (cronfan_problem{kind="overdue"})
+        labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job_name }} has a period that is unfinished past its deadline."
-          description: "Run `cronfan status` and `cronfan runs {{ $labels.job_name }}`."
+          description: "`cronfan status` gives the reason and the fix."
 
-      - alert: CronfanBacklogOld
-        expr: >-
-          max without (instance) (cronfan_oldest_due_item_age_seconds) > 900
-          unless max without (instance) (cronfan_paused) == 1
-        for: 5m
-        labels:
-          severity: warning
+      - alert: CronfanFailedRun
+        expr: max without (instance) (cronfan_problem{kind="failed_run"})
+        labels: {severity: critical}
         annotations:
-          summary: "An item of {{ $labels.job_name }} has been due for over 15 minutes."
-          description: "Add workers, or raise the job's rate or concurrency."
+          summary: "A run of {{ $labels.job_name }} failed."
+          description: "`cronfan status` gives the reason and the fix."
 
-      - alert: CronfanDeadItems
-        expr: max without (instance) (cronfan_dead_items) > 0
-        for: 5m
-        labels:
-          severity: warning
+      - alert: CronfanStalled
+        expr: max without (instance) (cronfan_problem{kind="stalled"})
+        for: 2m
+        labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.job_name }} has dead items."
-          description: "Remove the cause, then run `cronfan retry {{ $labels.job_name }}`."
+          summary: "Due work of {{ $labels.job_name }} does not move."
+          description: "`cronfan status` gives the reason and the fix."
 
-      - alert: CronfanNoWorker
-        expr: >-
-          max without (instance) (cronfan_job_workers) == 0
-          and max without (instance) (cronfan_oldest_due_item_age_seconds) > 0
-          unless max without (instance) (cronfan_paused) == 1
+      - alert: CronfanFailing
+        expr: max without (instance) (cronfan_problem{kind="failing"})
         for: 5m
-        labels:
-          severity: critical
+        labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job_name }} has due items, and no worker takes it."
-          description: "Start a worker whose --jobs includes it."
-
-      - alert: CronfanOutboxLag
-        expr: >-
-          max without (instance) (cronfan_outbox_lag_seconds) > 900
-          unless max without (instance) (cronfan_paused) == 1
-        for: 5m
-        labels:
-          severity: warning
-        annotations:
-          summary: "Items of {{ $labels.job_name }} are not leaving the outbox."
-          description: "Run `cronfan doctor`. If the broker is well, the workers are behind."
-
-      - alert: CronfanUnplannable
-        expr: max without (instance) (cronfan_unplannable) == 1
-        for: 5m
-        labels:
-          severity: critical
-        annotations:
-          summary: "{{ $labels.job_name }} cannot be planned."
-          description: "`cronfan status` names the cause."
+          summary: "Calls of {{ $labels.job_name }} keep failing or snoozing."
+          description: "`cronfan status` gives the reason and the fix."
 
       - alert: CronfanNoLeader
-        expr: max without (instance) (cronfan_leader) == 0
+        expr: max without (instance) (cronfan_problem{kind="no_leader"})
         for: 2m
-        labels:
-          severity: critical
+        labels: {severity: critical}
         annotations:
           summary: "No scheduler leads, so no run starts or finishes."
-          description: "Start a scheduler, or read the logs of those that run."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanNoWorker
+        expr: max without (instance) (cronfan_problem{kind="no_worker"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker takes {{ or $labels.job_name `any job` }}."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanUnplannable
+        expr: max without (instance) (cronfan_problem{kind="unplannable"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job_name }} cannot be planned."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanDeadItems
+        expr: max without (instance) (cronfan_problem{kind="dead_items"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} has dead items."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanStale
+        expr: max without (instance) (cronfan_problem{kind="stale"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} ran with input that has changed since."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanOldProcess
+        expr: max without (instance) (cronfan_problem{kind="old_process"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} waits until the previous release is stopped."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanOrphaned
+        expr: max without (instance) (cronfan_problem{kind="orphaned"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The scheduler's code lacks {{ $labels.job_name }}."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanPaused
+        expr: max without (instance) (cronfan_problem{kind="paused"})
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} has been paused for a day."
+          description: "`cronfan status` gives the reason and the fix."
 
       - alert: CronfanDatabaseDown
         expr: max without (instance) (cronfan_database_up) == 0
         for: 2m
-        labels:
-          severity: critical
+        labels: {severity: critical}
         annotations:
           summary: "cronfan's database cannot be read."
           description: "Run `cronfan doctor`."
@@ -83,8 +108,7 @@ groups:
       - alert: CronfanMetricsMissing
         expr: absent(cronfan_database_up)
         for: 5m
-        labels:
-          severity: critical
+        labels: {severity: critical}
         annotations:
           summary: "No cronfan metrics arrive, so no other cronfan alert can fire."
           description: "Check that `cronfan web` runs, and that Prometheus has its token."

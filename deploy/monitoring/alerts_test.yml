@@ -3,134 +3,126 @@ rule_files:
   - alerts.yml
 
 tests:
-  - name: An overdue job fires at once, and once for two instances
+  - name: Each kind of problem fires after its own wait, and once for two instances
     interval: 1m
     input_series:
-      - series: 'cronfan_overdue{job_name="invoices", instance="a"}'
-        values: 0x4 1x10
-      - series: 'cronfan_overdue{job_name="invoices", instance="b"}'
-        values: 0x4 1x10
-      - series: 'cronfan_overdue{job_name="reports", instance="a"}'
-        values: 0x15
+      - {series: 'cronfan_problem{kind="overdue", job_name="invoices", instance="a"}', values: _ _ 1x1}
+      - {series: 'cronfan_problem{kind="failed_run", job_name="invoices", instance="a"}', values: _ _ 1x1}
+      - {series: 'cronfan_problem{kind="stalled", job_name="invoices", instance="a"}', values: _ _ 1x3}
+      - {series: 'cronfan_problem{kind="failing", job_name="invoices", instance="a"}', values: _ _ 1x6}
+      - {series: 'cronfan_problem{kind="no_leader", instance="a"}', values: _ _ 1x3}
+      - {series: 'cronfan_problem{kind="no_worker", instance="a"}', values: _ _ 1x6}
+      - {series: 'cronfan_problem{kind="unplannable", job_name="invoices", instance="a"}', values: _ _ 1x6}
+      - {series: 'cronfan_problem{kind="dead_items", job_name="invoices", instance="a"}', values: _ _ 1x6}
+      - {series: 'cronfan_problem{kind="stale", job_name="invoices", instance="a"}', values: _ _ 1x16}
+      - {series: 'cronfan_problem{kind="old_process", job_name="invoices", instance="a"}', values: _ _ 1x16}
+      - {series: 'cronfan_problem{kind="orphaned", job_name="invoices", instance="a"}', values: _ _ 1x16}
+      - {series: 'cronfan_problem{kind="paused", job_name="invoices", instance="a"}', values: _ _ 1x1441}
+      - {series: 'cronfan_problem{kind="overdue", job_name="invoices", instance="b"}', values: _ _ 1x1}
     alert_rule_test:
-      - {alertname: CronfanOverdue, eval_time: 4m, exp_alerts: []}
+      - {alertname: CronfanOverdue, eval_time: 1m, exp_alerts: []}
       - alertname: CronfanOverdue
-        eval_time: 5m
+        eval_time: 2m
         exp_alerts:
-          - exp_labels: {severity: critical, job_name: invoices}
+          - exp_labels: {severity: critical, kind: overdue, job_name: invoices}
             exp_annotations:
               summary: "invoices has a period that is unfinished past its deadline."
-              description: "Run `cronfan status` and `cronfan runs invoices`."
-
-  - name: An old backlog fires unless its job is paused
-    interval: 1m
-    input_series:
-      - series: 'cronfan_oldest_due_item_age_seconds{job_name="invoices", instance="a"}'
-        values: 600+60x20
-      - series: 'cronfan_paused{job_name="invoices", instance="a"}'
-        values: 0x20
-      - series: 'cronfan_oldest_due_item_age_seconds{job_name="reports", instance="a"}'
-        values: 600+60x20
-      - series: 'cronfan_paused{job_name="reports", instance="a"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: CronfanBacklogOld, eval_time: 10m, exp_alerts: []}
-      - alertname: CronfanBacklogOld
-        eval_time: 11m
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanFailedRun, eval_time: 1m, exp_alerts: []}
+      - alertname: CronfanFailedRun
+        eval_time: 2m
         exp_alerts:
-          - exp_labels: {severity: warning, job_name: invoices}
+          - exp_labels: {severity: critical, kind: failed_run, job_name: invoices}
             exp_annotations:
-              summary: "An item of invoices has been due for over 15 minutes."
-              description: "Add workers, or raise the job's rate or concurrency."
-
-  - name: Dead items fire unless they are retried soon
-    interval: 1m
-    input_series:
-      - series: 'cronfan_dead_items{job_name="invoices", instance="a"}'
-        values: 3x10
-      - series: 'cronfan_dead_items{job_name="reports", instance="a"}'
-        values: 3 3 0x8
-    alert_rule_test:
-      - {alertname: CronfanDeadItems, eval_time: 4m, exp_alerts: []}
-      - alertname: CronfanDeadItems
-        eval_time: 5m
+              summary: "A run of invoices failed."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanStalled, eval_time: 3m, exp_alerts: []}
+      - alertname: CronfanStalled
+        eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: warning, job_name: invoices}
+          - exp_labels: {severity: critical, kind: stalled, job_name: invoices}
             exp_annotations:
-              summary: "invoices has dead items."
-              description: "Remove the cause, then run `cronfan retry invoices`."
-
-  - name: A job without a worker fires only if it has due items
-    interval: 1m
-    input_series:
-      - series: 'cronfan_job_workers{job_name="invoices", instance="a"}'
-        values: 0x10
-      - series: 'cronfan_oldest_due_item_age_seconds{job_name="invoices", instance="a"}'
-        values: 1+60x10
-      - series: 'cronfan_job_workers{job_name="reports", instance="a"}'
-        values: 0x10
-      - series: 'cronfan_oldest_due_item_age_seconds{job_name="reports", instance="a"}'
-        values: 0x10
-    alert_rule_test:
-      - {alertname: CronfanNoWorker, eval_time: 4m, exp_alerts: []}
-      - alertname: CronfanNoWorker
-        eval_time: 5m
+              summary: "Due work of invoices does not move."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanFailing, eval_time: 6m, exp_alerts: []}
+      - alertname: CronfanFailing
+        eval_time: 7m
         exp_alerts:
-          - exp_labels: {severity: critical, job_name: invoices}
+          - exp_labels: {severity: warning, kind: failing, job_name: invoices}
             exp_annotations:
-              summary: "invoices has due items, and no worker takes it."
-              description: "Start a worker whose --jobs includes it."
-
-  - name: A stuck outbox fires unless its job is paused
-    interval: 1m
-    input_series:
-      - series: 'cronfan_outbox_lag_seconds{job_name="invoices", instance="a"}'
-        values: 901+60x10
-      - series: 'cronfan_outbox_lag_seconds{job_name="reports", instance="a"}'
-        values: 901+60x10
-      - series: 'cronfan_paused{job_name="reports", instance="a"}'
-        values: 1x10
-    alert_rule_test:
-      - {alertname: CronfanOutboxLag, eval_time: 4m, exp_alerts: []}
-      - alertname: CronfanOutboxLag
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: {severity: warning, job_name: invoices}
-            exp_annotations:
-              summary: "Items of invoices are not leaving the outbox."
-              description: "Run `cronfan doctor`. If the broker is well, the workers are behind."
-
-  - name: A job that cannot be planned fires
-    interval: 1m
-    input_series:
-      - series: 'cronfan_unplannable{job_name="invoices", instance="a"}'
-        values: 1x10
-      - series: 'cronfan_unplannable{job_name="reports", instance="a"}'
-        values: 0x10
-    alert_rule_test:
-      - {alertname: CronfanUnplannable, eval_time: 4m, exp_alerts: []}
-      - alertname: CronfanUnplannable
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: {severity: critical, job_name: invoices}
-            exp_annotations:
-              summary: "invoices cannot be planned."
-              description: "`cronfan status` names the cause."
-
-  - name: A failover is quiet, and a lasting gap fires
-    interval: 1m
-    input_series:
-      - series: 'cronfan_leader{instance="a"}'
-        values: 1 0 1 1 0x10
-    alert_rule_test:
+              summary: "Calls of invoices keep failing or snoozing."
+              description: "`cronfan status` gives the reason and the fix."
       - {alertname: CronfanNoLeader, eval_time: 3m, exp_alerts: []}
       - alertname: CronfanNoLeader
-        eval_time: 6m
+        eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: critical}
+          - exp_labels: {severity: critical, kind: no_leader}
             exp_annotations:
               summary: "No scheduler leads, so no run starts or finishes."
-              description: "Start a scheduler, or read the logs of those that run."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanNoWorker, eval_time: 6m, exp_alerts: []}
+      - alertname: CronfanNoWorker
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: no_worker}
+            exp_annotations:
+              summary: "No worker takes any job."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanUnplannable, eval_time: 6m, exp_alerts: []}
+      - alertname: CronfanUnplannable
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: unplannable, job_name: invoices}
+            exp_annotations:
+              summary: "invoices cannot be planned."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanDeadItems, eval_time: 6m, exp_alerts: []}
+      - alertname: CronfanDeadItems
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: dead_items, job_name: invoices}
+            exp_annotations:
+              summary: "invoices has dead items."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanStale, eval_time: 16m, exp_alerts: []}
+      - alertname: CronfanStale
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: stale, job_name: invoices}
+            exp_annotations:
+              summary: "invoices ran with input that has changed since."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanOldProcess, eval_time: 16m, exp_alerts: []}
+      - alertname: CronfanOldProcess
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: old_process, job_name: invoices}
+            exp_annotations:
+              summary: "invoices waits until the previous release is stopped."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanOrphaned, eval_time: 16m, exp_alerts: []}
+      - alertname: CronfanOrphaned
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: orphaned, job_name: invoices}
+            exp_annotations:
+              summary: "The scheduler's code lacks invoices."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanPaused, eval_time: 1441m, exp_alerts: []}
+      - alertname: CronfanPaused
+        eval_time: 1442m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: paused, job_name: invoices}
+            exp_annotations:
+              summary: "invoices has been paused for a day."
+              description: "`cronfan status` gives the reason and the fix."
+
+  - name: A failover is quiet
+    interval: 1m
+    input_series:
+      - {series: 'cronfan_problem{kind="no_leader", instance="a"}', values: _ 1 stale}
+    alert_rule_test:
+      - {alertname: CronfanNoLeader, eval_time: 3m, exp_alerts: []}
 
   - name: The database counts as down once no instance reaches it
     interval: 1m

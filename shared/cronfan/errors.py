@@ -46,6 +46,10 @@ class Snooze(Exception):
         self.seconds = to_seconds(delay, "the delay of Snooze", allow_zero=True)
 
 
+class ResultsNotReady(Snooze):
+    """The run whose results are read is open. Unlike other snoozes, these may go on without being a problem."""
+
+
 def did_you_mean(word: object, choices: Iterable[str]) -> str:
     """A suggestion to append to a message, or nothing."""
     matches = get_close_matches(str(word), list(choices), n=1)

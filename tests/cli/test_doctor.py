@@ -47,7 +47,8 @@ def test_no_leader_a_job_with_no_worker_and_mixed_transports(doctor, cronfan, ne
             )
     settings = {"app": "jobs:app", "database_url": system.settings["database_url"]}
     assert "problem: No scheduler leads" in (said := doctor("leader", **settings)) and "cronfan scheduler" in said
-    assert "problem: No worker takes unserved. Start `cronfan worker --jobs unserved`" in doctor("workers", **settings)
+    said = doctor("workers", **settings)
+    assert said.startswith("problem: unserved: no worker.") and said.endswith("`cronfan worker --jobs unserved`.")
     assert "problem: Some workers use RabbitMQ" in doctor("transport", **settings)
     assert "3 problems." in cronfan("doctor", **settings).out
 

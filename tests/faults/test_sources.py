@@ -67,6 +67,7 @@ def fatal(scan):
     system.wait_for(lambda: system.runs("work")[0].state == "failed", 120, every=0.3)
     assert len(system.notes("scan")) == 2
     assert "SIGKILL" in system.runs("work")[0].error
+    system.wait_for_problems("work: failed_run")
 
     system.set_flag("fixed")
     repairs.retry(system.app, Selection("work"))
@@ -75,3 +76,4 @@ def fatal(scan):
     assert started_keys(system, "work") == once_each(range(5))
     assert_every_second_once(started_keys(system, "tick"))
     assert system.status().leader.term == 1
+    system.wait_for_problems()

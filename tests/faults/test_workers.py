@@ -164,8 +164,10 @@ def test_items_of_a_job_that_old_workers_lack_wait_for_a_new_one(deploy, setup):
 
     system.wait_for_count("work", "done", 20)
     assert {(item.state, item.attempts) for item in system.items("novel")} == {("queued", 0)}
+    system.wait_for_problems("novel: no_worker")
     system.start("worker", app="release:app")
     system.wait_for_count("novel", "done", 20)
+    system.wait_for_problems()
     assert started_keys(system, "novel") == once_each(range(20))
     assert attempts_used(system, "novel") == {1}
 

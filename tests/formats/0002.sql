@@ -1,5 +1,16 @@
 -- A SQLite database at revision 0002, with the jobs of shop.py cut short at 2026-03-01 02:05 UTC. Never edit it.
 BEGIN TRANSACTION;
+CREATE TABLE cronfan_activity (
+	job VARCHAR(120) NOT NULL,
+	called_at DATETIME,
+	failures BIGINT DEFAULT 0 NOT NULL,
+	failing_since DATETIME,
+	PRIMARY KEY (job)
+);
+INSERT INTO "cronfan_activity" VALUES('expire','2026-03-01 01:10:05.000000',0,NULL);
+INSERT INTO "cronfan_activity" VALUES('invoices','2026-03-01 01:10:05.000000',0,NULL);
+INSERT INTO "cronfan_activity" VALUES('quotes','2026-03-01 01:10:05.000000',0,NULL);
+INSERT INTO "cronfan_activity" VALUES('sync','2026-03-01 01:10:05.000000',0,NULL);
 CREATE TABLE cronfan_attempts (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	item_id BIGINT NOT NULL,
@@ -14,10 +25,10 @@ CREATE TABLE cronfan_attempts (
 	exit_code INTEGER,
 	output TEXT
 );
-INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1.4188199975251336582e-04,'Reject: no address','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',8.01550004325690679252e-05,'Reject: no address','Traceback (most recent call last):
 cronfan.errors.Reject: no address
 ',NULL,NULL);
-INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.6848499990373966284e-04,'TimeoutError: no answer','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.07366000520414672791e-04,'TimeoutError: no answer','Traceback (most recent call last):
 TimeoutError: no answer
 ',NULL,NULL);
 CREATE TABLE cronfan_audit (
@@ -43,10 +54,10 @@ CREATE TABLE cronfan_durations (
 	seconds DOUBLE NOT NULL,
 	PRIMARY KEY (job, up_to_ms)
 );
-INSERT INTO "cronfan_durations" VALUES('expire',5,1,2.8590719998646818567e-03);
-INSERT INTO "cronfan_durations" VALUES('invoices',1,3,4.23299999511073110625e-04);
-INSERT INTO "cronfan_durations" VALUES('quotes',1,1,7.44959999792627058923e-04);
-INSERT INTO "cronfan_durations" VALUES('sync',1,1,5.91900002291367854923e-05);
+INSERT INTO "cronfan_durations" VALUES('expire',1,1,1.13647000034688971936e-04);
+INSERT INTO "cronfan_durations" VALUES('invoices',1,3,3.42370000907976645976e-04);
+INSERT INTO "cronfan_durations" VALUES('quotes',5,1,2.75581699952454073354e-03);
+INSERT INTO "cronfan_durations" VALUES('sync',1,1,5.6474000302841886878e-05);
 CREATE TABLE cronfan_items (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	run_id BIGINT NOT NULL,
@@ -69,15 +80,15 @@ CREATE TABLE cronfan_items (
 	trace TEXT, generation INTEGER DEFAULT 0 NOT NULL, stopping BOOLEAN DEFAULT 0 NOT NULL, no_input BOOLEAN DEFAULT 0 NOT NULL, result TEXT, redo_followers TEXT,
 	CONSTRAINT cronfan_items_state CHECK (state IN ('queued', 'running', 'done', 'dead', 'cancelled'))
 );
-INSERT INTO "cronfan_items" VALUES(1,4,NULL,497443598021412305,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(2,1,NULL,497443598021412305,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL);
-INSERT INTO "cronfan_items" VALUES(3,5,NULL,497443598021412305,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(4,2,NULL,497443598021412305,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(5,2,NULL,497443598021412305,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','f14bf61bc7ba4b6ea21e299deef96d17','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(1,4,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(2,1,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL);
+INSERT INTO "cronfan_items" VALUES(3,5,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(4,2,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(5,2,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','0f313740a3a6480487d26a2af473215d','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
 INSERT INTO "cronfan_items" VALUES(7,6,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'offers','queued','spring','{"cents":1250}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','d8f49111aba346b998801810062876ed','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(9,3,NULL,497443598021412305,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','e66541f9aa924ecf84342ee799141adb','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(9,3,NULL,7079074888054493238,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL);
 INSERT INTO "cronfan_items" VALUES(10,0,NULL,NULL,'2026-03-01 01:10:05.000000','2026-03-01 03:10:05.000000',NULL,NULL,NULL,0,0,0,0,'export','queued','order-7','{"order":7}',NULL,NULL,0,0,0,NULL,NULL);
 CREATE TABLE cronfan_jobs (
 	name VARCHAR(120) NOT NULL,
@@ -108,7 +119,7 @@ CREATE TABLE cronfan_leader (
 	expires_at DATETIME, format_2_term BIGINT, jobs_defined_at DATETIME,
 	PRIMARY KEY (id)
 );
-INSERT INTO "cronfan_leader" VALUES(1,2,3591167387055925862,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
+INSERT INTO "cronfan_leader" VALUES(1,2,5816013651559535092,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
 CREATE TABLE cronfan_limits (
 	name VARCHAR(130) NOT NULL,
 	rate_at DATETIME,
@@ -154,6 +165,7 @@ CREATE TABLE cronfan_progress (
 	item_id BIGINT NOT NULL,
 	token BIGINT,
 	report TEXT,
+	reported_at DATETIME,
 	PRIMARY KEY (item_id)
 );
 CREATE TABLE cronfan_repairs (
@@ -228,10 +240,10 @@ CREATE TABLE cronfan_workers (
 	heartbeat_at DATETIME NOT NULL, format INTEGER DEFAULT 1 NOT NULL,
 	PRIMARY KEY (id)
 );
-CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
 CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
-CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
 CREATE UNIQUE INDEX cronfan_runs_period ON cronfan_runs (job, period);
+CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
+CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
 CREATE UNIQUE INDEX cronfan_items_key ON cronfan_items (job, "key", run_id);
 CREATE INDEX cronfan_items_by_state ON cronfan_items (job, state, run_id, id);
 CREATE INDEX cronfan_outbox_due ON cronfan_outbox (job, lane, due_at, id);

@@ -169,6 +169,16 @@ class System:
     def status(self):
         return status(self.app)
 
+    def problems(self):
+        """Each as `kind`, or as `job: kind`."""
+        now = self.status()
+        of_jobs = (f"{job.name}: {problem.kind}" for job in now.jobs for problem in job.problems)
+        return {*(problem.kind for problem in now.problems), *of_jobs}
+
+    def wait_for_problems(self, *problems, seconds=90):
+        """Until exactly these are listed."""
+        wait_for(lambda: self.problems() == set(problems), seconds, every=0.3, explain=self.status)
+
     def leader(self):
         """The service that holds the lease, if any."""
         leader = self.status().leader

@@ -12,13 +12,17 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cronfan import App
 from cronfan.admin import status
-from cronfan.admin.status import JobStatus
+from cronfan.admin.status import JobStatus, Status
 from cronfan.errors import ConfigError, CronfanError
 from cronfan.model.text import error_text
+from cronfan.store import leader
 from cronfan.store.durations import BOUNDS_MS, UNBOUNDED_MS, Histogram
 
 log = logging.getLogger("cronfan.metrics")
 
+# Prometheus waits 10 s by default. That must cover a silent connection from the pool, and then a silent new one.
+_ANSWER_SECONDS = 3
+_COUNTING_SECONDS = 60
 # Prometheus puts the name of the scrape into `job`, and would rename ours to `exported_job`.
 _LABELS = ["job_name"]
 _BOUNDS = ["+Inf" if bound == UNBOUNDED_MS else floatToGoString(bound / 1000) for bound in BOUNDS_MS]  # type: ignore[no-untyped-call]
@@ -54,7 +58,7 @@ class DatabaseCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         up = "cronfan_database_up", "1 if the database answered. At 0 every other metric is absent."
         try:
-            now, histograms = status.status(self._app), status.histograms(self._app)
+            now, histograms = self._read()
         except (SQLAlchemyError, CronfanError) as error:
             log.warning("Cannot read the metrics: %s", error_text(getattr(error, "orig", None) or error))
             yield GaugeMetricFamily(*up, value=0)
@@ -63,6 +67,7 @@ class DatabaseCollector(Collector):
         yield GaugeMetricFamily("cronfan_leader", "1 if a scheduler holds the lease.", value=now.leader is not None)
         processes = sum(not worker.alone for worker in now.workers)
         yield GaugeMetricFamily("cronfan_workers", "Living worker processes.", value=processes)
+        yield _problems(now)
         for name, (meaning, read) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"cronfan_{name}", meaning, labels=_LABELS)
             for job in now.jobs:
@@ -75,6 +80,23 @@ class DatabaseCollector(Collector):
             buckets = list(zip(_BOUNDS, accumulate(histogram.calls), strict=True))
             durations.add_metric([job.name], buckets, sum(histogram.seconds))
         yield durations
+
+    def _read(self) -> tuple[Status, dict[str, Histogram]]:
+        database = self._app.database
+        # Counting may take long, so a quick question comes first, and tells a silent database from a busy one.
+        with database.timeout(_ANSWER_SECONDS), database.read() as tx:
+            leader.read(tx)
+        with database.timeout(_COUNTING_SECONDS):
+            return status.status(self._app), status.histograms(self._app)
+
+
+def _problems(now: Status) -> Metric:
+    meaning = "1 for each kind of problem that a job has. The system's own have an empty job_name."
+    gauge = GaugeMetricFamily("cronfan_problem", meaning, labels=[*_LABELS, "kind"])
+    for name, problems in [("", now.problems), *((job.name, job.problems) for job in now.jobs)]:
+        for kind in sorted({problem.kind for problem in problems}):
+            gauge.add_metric([name, kind.value], 1)
+    return gauge
 
 
 def registry_for(app: App) -> CollectorRegistry:

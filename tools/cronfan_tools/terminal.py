@@ -14,7 +14,7 @@ from cronfan.model.text import printable
 
 _STATE_STYLES = {
     **dict.fromkeys(("done", "succeeded", "ok"), "green"),
-    **dict.fromkeys(("dead", "failed", "overdue", "broken"), "red"),
+    **dict.fromkeys(("dead", "failed", "overdue", "broken", "stalled", "failing"), "red"),
     **dict.fromkeys(("running", "fanning_out"), "cyan"),
     "cancelled": "dim",
 }

@@ -1,17 +1,10 @@
 """Small pieces of the sentences that commands and the dashboard show."""
 
-import shlex
-from collections.abc import Sequence
+from cronfan.model.wording import command_line, counted, listed
 
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def listed(keys: Sequence[str]) -> str:
-    return ", ".join(keys) if len(keys) <= 6 else f"{', '.join(keys[:3])}, … {keys[-1]}"
+__all__ = ["command", "counted", "listed"]
 
 
 def command(*words: str) -> str:
-    """A cronfan command that is safe to paste."""
-    return f"`{shlex.join(['cronfan', *words])}`"
+    """A cronfan command that is safe to paste, in backticks."""
+    return f"`{command_line(*words)}`"

@@ -11,6 +11,7 @@ from cronfan.store.leader import Term
 from cronfan_scheduler.delivery import reconciler
 from cronfan_scheduler.fan_out.scanners import Scanners
 from cronfan_scheduler.maintenance import pruner
+from cronfan_scheduler.maintenance.reporter import Reporter
 from cronfan_scheduler.maintenance.rescuer import Rescuer
 from cronfan_scheduler.runs import PASSES
 from cronfan_scheduler.watchdog import Watchdog, waiting
@@ -39,6 +40,8 @@ class Leadership:
         self._every(self._settings.poll_seconds, "advance runs", self._advance_runs)
         self._every(lease / 6, "rescue items", Rescuer(self.term).rescue)
         self._every(_PRUNE_SECONDS, "prune items", self._prune)
+        # The first look waits, since all that fell due without a leader seems stalled until the first passes are over.
+        self._every(lease, "report problems", Reporter(self.term.database).report, first_after=lease)
         if self._settings.broker_url:
             self._start_broker_duties()
         else:
@@ -66,8 +69,9 @@ class Leadership:
         self._every(lease / 2, "reconcile items", reconciler.Reconciler(term, for_reconciler.ready_messages).reconcile)
         self._every(min(_SWEEP_SECONDS, lease), "sweep dead letters", Sweeper(term, for_sweeper).sweep)
 
-    def _every(self, seconds: float, doing: str, duty: Callable[[], object]) -> None:
+    def _every(self, seconds: float, doing: str, duty: Callable[[], object], *, first_after: float = 0) -> None:
         def repeat() -> None:
+            self._pause(first_after)
             while not self.term.ended.is_set():
                 next_at = time.monotonic() + seconds
                 self._try(doing, duty)

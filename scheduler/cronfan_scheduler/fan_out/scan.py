@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from cronfan import App, Job, Reject, Scan, Snooze
-from cronfan.errors import InvalidItem
+from cronfan.errors import InvalidItem, ResultsNotReady
 from cronfan.model.run_states import Stage
 from cronfan.model.text import error_text, traceback_text
 from cronfan.retry import Retry
@@ -102,7 +102,8 @@ def _store(term: Term, run_id: int, token: int, page: Page) -> bool:
         if page.last:
             run_transitions.complete_scan(tx, run)
         elif isinstance(page.error, Snooze):
-            run_transitions.suspend_scan(tx, run, tx.now + timedelta(seconds=page.error.seconds))
+            until = tx.now + timedelta(seconds=page.error.seconds)
+            run_transitions.suspend_scan(tx, run, until, awaits_results=isinstance(page.error, ResultsNotReady))
     return True
 
 

@@ -1,22 +1,24 @@
 """The state of the whole system, read from the database alone, so that it is right while no scheduler runs."""
 
-from collections.abc import Mapping
+from collections import Counter
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 from typing import TypedDict
 
 from cronfan.admin.catalog import Catalog
+from cronfan.admin.survey import Survey, survey
 from cronfan.errors import ConfigError
 from cronfan.hooks import is_hook
-from cronfan.model import planning
+from cronfan.model import planning, problems
 from cronfan.model.definition import Definition
 from cronfan.model.gaps import Gap, joined
-from cronfan.model.schedules import Period
+from cronfan.model.problems import Kind, Problem
+from cronfan.model.schedules import Period, Timetable
 from cronfan.model.schedules.timetable import due_at
-from cronfan.store import backlog, durations, jobs, leader, links, runs, waiting, workers
-from cronfan.store.backlog import Backlog
+from cronfan.store import durations, jobs, links, runs, waiting
 from cronfan.store.counting import Cap
+from cronfan.store.db.transaction import Tx
 from cronfan.store.durations import Histogram
 from cronfan.store.jobs import StoredJob
 from cronfan.store.workers import Worker
@@ -62,6 +64,7 @@ class JobStatus:
     """Why the job cannot be planned."""
     waiting: list[Waiting] = field(default_factory=list)
     """With `after`: the periods that have no run yet, and the jobs that must succeed first."""
+    problems: list[Problem] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -70,52 +73,30 @@ class Status:
     workers: list[Worker]
     jobs: list[JobStatus]
     now: datetime
+    problems: list[Problem] = field(default_factory=list)
+    """Those that concern every job. Each job lists its own."""
 
 
 def status(catalog: Catalog, cap: Cap | None = None) -> Status:
-    """The jobs behind hooks are listed only while they have dead items."""
-    coded = catalog.definitions()
-    with catalog.database.survey() as tx:
-        now, lease = tx.now, leader.read(tx)
-        living = [worker for worker in workers.everyone(tx) if not worker.silent(now)]
-        stored = {job.name: job for job in jobs.everything(tx)}
-        backlogs, histograms = backlog.by_job(tx, cap), durations.read(tx)
-        for name in coded.keys() - stored.keys():
-            backlogs[name] = backlog.of_unknown_job(tx, name, cap)
-        waits = {
-            name: waiting.of_job(tx, name) for name in {link.follower for link in links.everything(tx) if not link.each}
-        }
-    listed, unfinished_since, parents = [], {}, {}
-    for name in sorted({*coded, *stored}):
-        row, figures = stored.get(name), backlogs.get(name, Backlog())
-        job = JobStatus(
-            name=name,
-            paused=bool(row and row.paused),
-            queued=figures.queued,
-            running=figures.running,
-            dead=figures.dead,
-            oldest_queued_seconds=_seconds_since(figures.oldest_due_at, now),
-            duration_seconds=histograms.get(name, Histogram()).mean,
-            last_success=figures.last_success,
-            outbox_lag_seconds=_seconds_since(figures.oldest_outbox_at, now),
-            orphaned=bool(row and row.orphaned) and name not in coded,
-            workers=sum(name in worker.jobs and not worker.alone for worker in living),
-            waiting=[{"period": wait.period.key, "for": wait.parents} for wait in waits.get(name, ())],
-        )
-        try:
-            definition, cursor = _as_planned(row, coded.get(name), now)
-            job, first_owed_at = _with_schedule(catalog, job, definition, None if job.orphaned else cursor, now)
-            unfinished_since[name] = min(filter(None, [first_owed_at, figures.oldest_open_run_at]), default=now)
-            parents[name] = definition.parents
-        except ConfigError as error:
-            job = replace(job, error=str(error))
-        if figures.dead or not is_hook(name):
+    """The jobs behind hooks are listed only while they have problems."""
+    coded, database = catalog.definitions(), catalog.database
+    with database.survey() as tx:
+        seen = survey(tx, coded, database.settings.lease_seconds, cap)
+        takers = Counter(name for worker in seen.workers if not worker.alone for name in worker.jobs)
+        followers = {link.follower for link in links.everything(tx) if not link.each}
+        listed, facts = [], {}
+        for name, its in seen.facts.jobs.items():
+            job = _with_figures(seen, name, takers[name], waiting.of_job(tx, name) if name in followers else [])
+            job, gap = _with_schedule(tx, job, seen.stored.get(name), coded.get(name))
+            facts[name] = replace(its, error=job.error, first_owed=(gap.first.key, due_at(gap.first)) if gap else None)
             listed.append(job)
+    found, lease = problems.find(replace(seen.facts, jobs=facts), seen.now), seen.lease
     return Status(
-        Leader(lease.name or "", lease.term, lease.elected_at, lease.expires_at) if lease.held(now) else None,
-        living,
-        [replace(job, overdue=_overdue(job, unfinished_since, parents, backlogs, now)) for job in listed],
-        now,
+        Leader(lease.name or "", lease.term, lease.elected_at, lease.expires_at) if lease.held(seen.now) else None,
+        seen.workers,
+        [_with_problems(job, found.jobs[job.name]) for job in listed if found.jobs[job.name] or not is_hook(job.name)],
+        seen.now,
+        found.system,
     )
 
 
@@ -149,45 +130,60 @@ def _as_planned(
     return row.definition, row.cursor
 
 
+def _with_figures(seen: Survey, name: str, workers: int, waits: list[waiting.Wait]) -> JobStatus:
+    facts, histogram = seen.facts.jobs[name], seen.histograms.get(name)
+    figures = facts.backlog
+    return JobStatus(
+        name=name,
+        paused=facts.paused,
+        queued=figures.queued,
+        running=figures.running,
+        dead=figures.dead,
+        oldest_queued_seconds=_seconds_since(figures.oldest_due_at, seen.now),
+        duration_seconds=histogram.mean if histogram else None,
+        last_success=figures.last_success,
+        outbox_lag_seconds=_seconds_since(figures.oldest_outbox_at, seen.now),
+        orphaned=facts.orphaned and not facts.in_code,
+        workers=workers,
+        waiting=[{"period": wait.period.key, "for": wait.parents} for wait in waits],
+    )
+
+
 def _with_schedule(
-    catalog: Catalog, job: JobStatus, definition: Definition, cursor: planning.Cursor | None, now: datetime
-) -> tuple[JobStatus, datetime | None]:
-    timetable = definition.timetable
-    words = timetable.describe() if timetable else _following(definition)
-    job = replace(job, schedule=words, timezone=definition.timezone, deadline_seconds=definition.deadline)
-    gap = planning.owed_until(cursor, timetable, now) if cursor else None
-    if cursor is None or gap is None:
-        return replace(job, next_at=planning.next_due(cursor, timetable)), None
-    next_at = planning.next_due(cursor.moved_to(gap.last), timetable)
-    with catalog.database.read() as tx:
-        if (gap := joined(runs.owed(tx, job.name, cursor, timetable))) is None:
-            return replace(job, next_at=next_at), None
-    job = replace(job, next_at=next_at, owed_periods=gap.count, first_owed=gap.first.key, last_owed=gap.last.key)
-    return job, due_at(gap.first)
+    tx: Tx, job: JobStatus, row: StoredJob | None, coded: Definition | None
+) -> tuple[JobStatus, Gap | None]:
+    """Also returns the periods that the job owes."""
+    try:
+        definition, cursor = _as_planned(row, coded, tx.now)
+        words = definition.timetable.describe() if definition.timetable else _following(definition)
+        next_at, gap = _next_and_owed(tx, job.name, None if job.orphaned else cursor, definition.timetable)
+    except ConfigError as error:
+        return replace(job, error=str(error)), None
+    job = replace(
+        job, schedule=words, timezone=definition.timezone, deadline_seconds=definition.deadline, next_at=next_at
+    )
+    if gap is None:
+        return job, None
+    return replace(job, owed_periods=gap.count, first_owed=gap.first.key, last_owed=gap.last.key), gap
+
+
+def _next_and_owed(
+    tx: Tx, job: str, cursor: planning.Cursor | None, timetable: Timetable | None
+) -> tuple[datetime | None, Gap | None]:
+    due = planning.owed_until(cursor, timetable, tx.now) if cursor else None
+    if cursor is None or due is None:
+        return planning.next_due(cursor, timetable), None
+    return planning.next_due(cursor.moved_to(due.last), timetable), joined(runs.owed(tx, job, cursor, timetable))
+
+
+def _with_problems(job: JobStatus, found: list[Problem]) -> JobStatus:
+    return replace(job, problems=found, overdue=any(problem.kind is Kind.OVERDUE for problem in found))
 
 
 def _following(definition: Definition) -> str | None:
     if definition.each:
         return f"For each item of {definition.each}"
     return f"After {' and '.join(definition.waits_for)}" if definition.waits_for else None
-
-
-def _overdue(
-    job: JobStatus,
-    unfinished_since: Mapping[str, datetime],
-    parents: Mapping[str, tuple[str, ...]],
-    backlogs: Mapping[str, Backlog],
-    now: datetime,
-) -> bool:
-    """A job with `after` is also late with every period that the jobs before it have yet to get through."""
-    if job.deadline_seconds is None or job.orphaned:
-        return False
-    times, chain = [unfinished_since.get(job.name, now)], [job.name]
-    for follower in chain:
-        chain += [parent for parent in parents.get(follower, ()) if parent not in chain]
-    for parent in chain[1:]:
-        times += [unfinished_since.get(parent, now), backlogs.get(parent, Backlog()).oldest_failed_run_at or now]
-    return min(times) + timedelta(seconds=job.deadline_seconds) < now
 
 
 def _seconds_since(moment: datetime | None, now: datetime) -> float | None:

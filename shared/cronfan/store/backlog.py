@@ -1,13 +1,13 @@
 """Figures for every job at once, in a number of statements that does not grow with the jobs."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import func, select
 
+from cronfan.model.facts import Backlog
 from cronfan.model.item_states import ItemState, Lane
-from cronfan.model.run_states import Phase, RunState
+from cronfan.model.run_states import RunState
 from cronfan.store import outbox, tables
 from cronfan.store.counting import Cap, figure, read_count
 from cronfan.store.db.transaction import Tx
@@ -17,39 +17,24 @@ from cronfan.store.tables import items, jobs, runs
 _COUNTED = (ItemState.QUEUED, ItemState.RUNNING, ItemState.DEAD)
 
 
-@dataclass(frozen=True)
-class Backlog:
-    queued: int = 0
-    running: int = 0
-    dead: int = 0
-    oldest_due_at: datetime | None = None
-    oldest_outbox_at: datetime | None = None
-    last_success: datetime | None = None
-    oldest_open_run_at: datetime | None = None
-    oldest_failed_run_at: datetime | None = None
-
-
 def by_job(tx: Tx, cap: Cap | None = None) -> dict[str, Backlog]:
     """Each figure is a subquery that enters an index at the job, so finished items cost nothing."""
     of_job = runs.c.job == jobs.c.name
     succeeded = select(runs.c.finished_at).where(of_job, runs.c.state == RunState.SUCCEEDED)
     newest_done = select(items.c.finished_at).where(*_of_job(ItemState.DONE), items.c.run_id.between(0, 0))
-    # coalesce stops PostgreSQL from reading min() off the index by time, past every finished run.
-    earliest = func.min(func.coalesce(runs.c.scheduled_at, runs.c.created_at))
     counts = [figure(func.count(), cap, *_of_job(state)) for state in _COUNTED]
     oldest_due_at = figure(func.min(items.c.due_at), cap, *_of_job(ItemState.QUEUED))
-    times = [
+    probes = [
         succeeded.order_by(runs.c.finished_at.desc()).limit(1),
         newest_done.order_by(items.c.run_id.desc(), items.c.id.desc()).limit(1),
-        select(earliest).where(of_job, runs.c.phase == Phase.OPEN),
-        select(earliest).where(of_job, runs.c.state == RunState.FAILED),
+        select(runs.c.id).where(of_job, runs.c.state == RunState.FAILED).order_by(runs.c.finished_at).limit(1),
     ]
-    query = select(jobs.c.name, *counts, oldest_due_at, outbox.head(Lane.WORK), *(t.scalar_subquery() for t in times))
+    query = select(jobs.c.name, *counts, oldest_due_at, outbox.head(Lane.WORK), *(p.scalar_subquery() for p in probes))
     backlogs = {}
-    for name, *found, due_at, outbox_at, run_success, item_success, open_at, failed_at in tx.execute(query):
+    for name, *found, due_at, outbox_at, run_success, item_success, failed_run in tx.execute(query):
         queued, running, dead = (read_count(count, cap) for count in found)
         success = run_success or item_success
-        backlogs[name] = Backlog(queued, running, dead, due_at, outbox_at, success, open_at, failed_at)
+        backlogs[name] = Backlog(queued, running, dead, due_at, outbox_at, success, failed_run is not None)
     return backlogs
 
 

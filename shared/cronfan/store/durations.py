@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from sqlalchemy import bindparam, select
 
@@ -47,6 +48,13 @@ class Histogram:
     @property
     def mean(self) -> float | None:
         return sum(self.seconds) / sum(self.calls) if any(self.calls) else None
+
+    @property
+    def slower_seconds(self) -> float:
+        """The mean of the bucket that holds the 95th percentile. One call that once hung has no say in it."""
+        reached = list(accumulate(self.calls))
+        bucket = bisect_left(reached, 0.95 * reached[-1])
+        return self.seconds[bucket] / self.calls[bucket] if reached[-1] else 0
 
 
 def add(tx: Tx, histograms: Mapping[str, Histogram]) -> None:

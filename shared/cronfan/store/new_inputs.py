@@ -3,10 +3,10 @@
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 
 from sqlalchemy import func, select
 
+from cronfan.model.facts import Stale
 from cronfan.model.item_states import InputState, ItemState
 from cronfan.store import item_changes
 from cronfan.store.db.transaction import Tx
@@ -23,15 +23,6 @@ class NewInput:
     payload: str | None
     followers: frozenset[str] | None
     """If the item is to be redone with it: the followers that are to be redone in turn."""
-
-
-@dataclass(frozen=True)
-class Stale:
-    job: str
-    period: str | None
-    since: datetime
-    items: int | None
-    """None if the run is stale as a whole, because a run that it follows with `after` has changed."""
 
 
 def of_items(tx: Tx, ids: Collection[int]) -> dict[int, NewInput]:

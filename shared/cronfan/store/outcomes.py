@@ -33,6 +33,8 @@ class Outcome:
     seconds: float | None = None
     exit_code: int | None = None
     output: str | None = None
+    awaits_results: bool = False
+    """It was snoozed because it reads the results of an open run."""
 
 
 def complete(tx: Tx, job: str, completions: Sequence[Completion], *, feeds: bool = False) -> list[int]:

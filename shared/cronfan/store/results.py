@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import select
 
-from cronfan.errors import Snooze, UsageError
+from cronfan.errors import ResultsNotReady, UsageError
 from cronfan.model.item_states import ItemState
 from cronfan.store import runs
 from cronfan.store.db.database import Database
@@ -31,7 +31,7 @@ def read(database: Database, job: str, period: str) -> Iterator[tuple[str, str]]
             # Read after the page: a repair reopens the run in the transaction that changes its first item.
             now = _closed_run(tx, job, period)
         if (now.id, now.revision) != (run.id, run.revision):
-            raise Snooze(_SNOOZE_SECONDS)
+            raise ResultsNotReady(_SNOOZE_SECONDS)
         for _, key, result in page:
             if result is None:
                 raise UsageError(f"The item {key!r} of {job} ran without result=True; `cronfan redo` gives it a result")
@@ -50,5 +50,5 @@ def _closed_run(tx: Tx, job: str, period: str) -> Run:
     if run.life.pruned:
         raise UsageError(f"The results of {job} for {period} have been pruned. A longer `keep` would have kept them")
     if run.life.is_open:
-        raise Snooze(_SNOOZE_SECONDS)
+        raise ResultsNotReady(_SNOOZE_SECONDS)
     return run

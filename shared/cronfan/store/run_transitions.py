@@ -46,7 +46,8 @@ def start(tx: Tx, run: Run, *, scan: bool) -> Run:
 
 
 def begin_scan(tx: Tx, run: Run, token: int) -> Run:
-    return _save(tx, run, scan_token=token, scan_starts=run.scan_starts + 1)
+    waited_its_turn = {} if run.scan_starts or run.scan_due_at else {"scan_moved_at": tx.now}
+    return _save(tx, run, None, scan_token=token, scan_starts=run.scan_starts + 1, **waited_its_turn)
 
 
 def advance_scan(tx: Tx, run: Run, cursor: str | None, *, added: bool) -> Run:
@@ -57,9 +58,11 @@ def advance_scan(tx: Tx, run: Run, cursor: str | None, *, added: bool) -> Run:
     return _save(tx, run, None, scan_cursor=cursor, scan_moved_at=tx.now, **forgiven)
 
 
-def suspend_scan(tx: Tx, run: Run, until: datetime | None = None) -> Run:
-    """The job was paused, or the source snoozed. Neither counts against the source."""
-    return _save(tx, run, scan_token=None, scan_starts=0, scan_due_at=until)
+def suspend_scan(tx: Tx, run: Run, until: datetime | None = None, *, awaits_results: bool = False) -> Run:
+    """The job was paused, or the source snoozed. Neither counts against the source's attempts."""
+    snoozed_before = run.scan_due_at and run.scan_moved_at and run.scan_due_at >= run.scan_moved_at
+    moved_at = until if until and (awaits_results or not snoozed_before) else run.scan_moved_at
+    return _save(tx, run, scan_token=None, scan_starts=0, scan_due_at=until, scan_moved_at=moved_at)
 
 
 def fail_scan(tx: Tx, run: Run, error: str, traceback: str | None, again_at: datetime) -> Run:

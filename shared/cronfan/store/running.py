@@ -26,4 +26,4 @@ def save_progress(tx: Tx, reports: Mapping[Held, tuple[float, float | None]]) ->
         {"of_item": item_id, "token": token, "report": json.dumps({"done": done, "total": total})}
         for (item_id, token), (done, total) in sorted(reports.items())
     ]
-    tx.execute(progress.update().where(progress.c.item_id == bindparam("of_item")), rows)
+    tx.execute(progress.update().where(progress.c.item_id == bindparam("of_item")).values(reported_at=tx.now_sql), rows)

@@ -195,10 +195,8 @@ def fanning_out(tx: Tx) -> list[tuple[int, str, bool]]:
 
 def drained(tx: Tx) -> list[tuple[int, str]]:
     """Runs in the draining stage that seem to have nothing left to wait for: id and job."""
-    query = select(runs.c.id, runs.c.job).where(runs.c.phase == Phase.OPEN, ~_EXPECTS_CHANGES)
-    query = query.where(runs.c.state.not_in([RunState.PENDING, RunState.FANNING_OUT]))
-    unfinished = func.coalesce(_last_item(ItemState.QUEUED), _last_item(ItemState.RUNNING))
-    return [(run_id, job) for run_id, job in tx.execute(query.where(unfinished.is_(None)).order_by(*_OLDEST_FIRST))]
+    query = select(runs.c.id, runs.c.job).where(DRAINED).order_by(*_OLDEST_FIRST)
+    return [(run_id, job) for run_id, job in tx.execute(query)]
 
 
 def expects_changes(tx: Tx, run_id: int) -> bool:
@@ -213,6 +211,12 @@ def _last_item(state: ItemState) -> Any:
     return found.order_by(items.c.run_id.desc(), items.c.id.desc()).limit(1).scalar_subquery()
 
 
+DRAINED = and_(
+    runs.c.phase == Phase.OPEN,
+    ~_EXPECTS_CHANGES,
+    runs.c.state.not_in([RunState.PENDING, RunState.FANNING_OUT]),
+    func.coalesce(_last_item(ItemState.QUEUED), _last_item(ItemState.RUNNING)).is_(None),
+)
 # A worker can queue an item again just as its run is cancelled, and a command of format 1 stores no repair.
 CANCELLED_WITH_QUEUED_ITEMS = select(runs.c.id).where(
     runs.c.phase == Phase.OPEN,

@@ -120,6 +120,7 @@ runs = Table(
     Column("parent_run_id", BigInteger),
     # Rises whenever the run reopens, which tells a reader of its results to start again.
     _counter("revision"),
+    # From when the source counts as silent: its last page, or the end of a wait that is no fault of its own.
     Column("scan_moved_at", UtcTime),
     Column("traceback", LongText),
     Column("stale_since", UtcTime),
@@ -258,6 +259,17 @@ durations = Table(
     Column("seconds", Double, nullable=False),
 )
 
+activity = Table(
+    "cronfan_activity",
+    metadata,
+    _job(primary_key=True),
+    # When a call of the handler last ended.
+    Column("called_at", UtcTime),
+    # The calls that have failed or snoozed since the last success, and when the first of them did.
+    Column("failures", BigInteger, nullable=False, server_default=text("0")),
+    Column("failing_since", UtcTime),
+)
+
 audit = Table(
     "cronfan_audit",
     metadata,
@@ -309,4 +321,5 @@ progress = Table(
     Column("item_id", BigInteger, primary_key=True, autoincrement=False),
     Column("token", BigInteger),
     Column("report", LongText),
+    Column("reported_at", UtcTime),
 )

@@ -10,7 +10,8 @@ from typing import Any
 from sqlalchemy import select
 
 from cronfan.model.item_states import ItemState
-from cronfan.store import jobs, outcomes
+from cronfan.store import activity, jobs, outcomes
+from cronfan.store.activity import Calls
 from cronfan.store.db.transaction import Tx, from_row
 from cronfan.store.outcomes import Outcome
 from cronfan.store.tables import items, workers
@@ -66,10 +67,13 @@ def release(
     for job, item_id, token in tx.execute(query.where(c.worker_id == worker.id).order_by(c.started_at, c.id)):
         if (item_id, token) not in keep:
             by_job[job].append(outcome_of(item_id, token))
-    return sum(
-        len(outcomes.record(tx, job, jobs.definition_or_default(tx, job), worker.name, its_outcomes))
-        for job, its_outcomes in by_job.items()
-    )
+    released, calls = 0, defaultdict[str, Calls](Calls)
+    for job, its_outcomes in by_job.items():
+        released += len(outcomes.record(tx, job, jobs.definition_or_default(tx, job), worker.name, its_outcomes))
+        for outcome in its_outcomes:
+            calls[job].observe(outcome.ending)
+    activity.add(tx, calls)
+    return released
 
 
 def retire(tx: Tx, worker: Worker, outcome_of: Callable[[int, int], Outcome]) -> int:

@@ -122,6 +122,9 @@ def _show_runs(found: list[reports.RunReport], zone: ZoneInfo) -> None:
 
     headers = ("Period", "State", "Done", "Of", "Dead", "Cancelled", f"Started ({zone.key})", "Took", "Note")
     terminal.show(terminal.table(headers, map(row, found)))
+    if failed := next((run for run in found if run.traceback and not run.dismissed), None):
+        heading = terminal.text(f"The source for {failed.period} raised:", "bold")
+        terminal.show("", heading, terminal.block(failed.traceback or "", 4))
 
 
 def _skips(app: App, job: str, limit: int, as_json: bool) -> None:

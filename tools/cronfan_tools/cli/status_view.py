@@ -1,13 +1,18 @@
-"""`cronfan status` for people: a table, and a sentence for everything that needs attention."""
+"""`cronfan status` for people: a table, and each problem with the command that helps."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
 from cronfan.admin.status import JobStatus, Status
+from cronfan.model.problems import ON_PURPOSE, Kind, Problem
 from cronfan_tools import terminal
 from cronfan_tools.terminal import span, text
-from cronfan_tools.wording import command, counted
+from cronfan_tools.wording import counted, listed
+
+_SYSTEM_HEADINGS = {Kind.NO_LEADER: "No leader", Kind.NO_WORKER: "No workers"}
+_STATES = {Kind.UNPLANNABLE: "broken", Kind.FAILED_RUN: "failed", Kind.DEAD_ITEMS: "failed"}
 
 
 def render(status: Status) -> RenderableType:
@@ -16,28 +21,26 @@ def render(status: Status) -> RenderableType:
         return Group(*parts, text("No jobs yet. Start a scheduler, or name your app with --app."))
     headers = ("Job", "State", "Queued", "Running", "Dead", "Oldest", "Succeeded", "Next")
     parts.append(terminal.table(headers, (_row(job, status) for job in status.jobs)))
-    notes = [text(f"{job.name}: {note}", style) for job in status.jobs for note, style in _notes(job, status)]
+    notes = [line for job in status.jobs for line in _notes(job, status)]
     return Group(*parts, *([""] if notes else []), *notes)
 
 
 def _services(status: Status) -> Iterator[RenderableType]:
     if status.leader:
         yield text(f"Leader: {status.leader.name} (term {status.leader.term})")
-    else:
-        yield text("No leader: no run starts or finishes. Start `cronfan scheduler`.", "red")
     if workers := [worker for worker in status.workers if not worker.alone]:
         threads = counted(sum(worker.threads for worker in workers), "thread")
         processes = "1 process" if len(workers) == 1 else f"{len(workers)} processes"
         transports = " and ".join(sorted({worker.transport for worker in workers}))
         yield text(f"Workers: {processes}, {threads} (transport: {transports})")
-    else:
-        yield text("No workers: no item runs. Start `cronfan worker`.", "red")
+    for problem in status.problems:
+        yield from _problem(_SYSTEM_HEADINGS[problem.kind], problem, status)
 
 
 def _row(job: JobStatus, status: Status) -> tuple[object, ...]:
     return (
         job.name,
-        terminal.state(_state(job)),
+        terminal.state(_state(job, status)),
         job.queued,
         job.running,
         text(f"{job.dead:,}", "red") if job.dead else 0,
@@ -47,32 +50,28 @@ def _row(job: JobStatus, status: Status) -> tuple[object, ...]:
     )
 
 
-def _state(job: JobStatus) -> str:
-    conditions = {
-        "broken": job.error,
-        "overdue": job.overdue,
-        "paused": job.paused,
-        "orphaned": job.orphaned,
-        "failed": job.dead,
-        "no worker": not job.workers,
-        "behind": job.owed_periods,
-    }
-    return next((name for name, holds in conditions.items() if holds), "ok")
+def _state(job: JobStatus, status: Status) -> str:
+    if job.orphaned and not job.problems:
+        return "orphaned"
+    if gravest := next(iter(job.problems or status.problems), None):
+        return _STATES.get(gravest.kind, gravest.kind.replace("_", " "))
+    return "behind" if job.owed_periods else "waiting" if job.waiting else "ok"
 
 
-def _notes(job: JobStatus, status: Status) -> Iterator[tuple[str, str]]:
-    if job.error:
-        yield f"cannot be planned: {job.error}", "red"
-    if job.overdue:
-        yield f"overdue; a period is unfinished {span(job.deadline_seconds or 0)} after its time.", "red"
+def _notes(job: JobStatus, status: Status) -> Iterator[RenderableType]:
+    for problem in job.problems:
+        yield from _problem(f"{job.name}: {problem.kind.replace('_', ' ')}", problem, status)
     if job.owed_periods:
         which = job.first_owed if job.owed_periods == 1 else f"{job.first_owed} to {job.last_owed}"
-        yield f"{counted(job.owed_periods, 'period')} owed, {which}.", "yellow"
-    if job.paused:
-        yield f"paused. Continue with {command('resume', job.name)}.", "yellow"
-    if job.orphaned:
-        yield "orphaned; the scheduler that started last does not have it in its code.", "yellow"
-    if status.workers and not job.workers and (job.queued or not job.orphaned):
-        yield "no worker takes this job. Check the workers' --jobs and their version of the code.", "red"
-    if job.dead:
-        yield f"{counted(job.dead, 'dead item')}. See {command('items', job.name, '--state', 'dead')}.", "red"
+        yield text(f"{job.name}: {counted(job.owed_periods, 'period')} owed, {which}.", "yellow")
+    periods_by_parents = defaultdict(list)
+    for wait in job.waiting:
+        periods_by_parents[" and ".join(wait["for"])].append(wait["period"])
+    for parents, periods in periods_by_parents.items():
+        yield text(f"{job.name}: waiting for {parents}, with {listed(periods)}.")
+
+
+def _problem(heading: str, problem: Problem, status: Status) -> Iterator[RenderableType]:
+    age = f" (since {span(max(1, (status.now - problem.since).total_seconds()))} ago)" if problem.since else ""
+    yield text(f"{heading}{age}. {problem.message}", "yellow" if problem.kind in ON_PURPOSE else "red")
+    yield text(f"  Fix: {problem.fix}", "bold")

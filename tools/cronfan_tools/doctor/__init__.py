@@ -1,5 +1,6 @@
 """`cronfan doctor`: checks that name a cause and a fix, and change nothing."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -52,6 +53,14 @@ def render(findings: list[Finding]) -> Iterator[RenderableType]:
         if finding.fix:
             grid.add_row("", "", text(f"Fix: {finding.fix}", "bold"))
     yield grid
-    problems = sum(finding.level == "problem" for finding in findings)
     yield ""
-    yield text(f"{counted(problems, 'problem')}.", "red") if problems else text("No problems found.", "green")
+    yield _verdict(Counter(finding.level for finding in findings))
+
+
+def _verdict(levels: Counter[str]) -> RenderableType:
+    found = [counted(levels[level], level) for level in ("problem", "warning") if levels[level]]
+    if levels["unchecked"] and not levels["problem"]:
+        found.append(f"{counted(levels['unchecked'], 'check')} not made")
+    if not found:
+        return text("No problems found.", "green")
+    return text(f"{', '.join(found)}.", "red" if levels["problem"] else "yellow")

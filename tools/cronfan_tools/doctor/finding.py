@@ -10,3 +10,5 @@ class Finding:
     level: Literal["ok", "warning", "problem", "unchecked"]
     message: str
     fix: str | None = None
+    kind: str | None = None
+    """Set if it is one of the problems that `status` lists."""

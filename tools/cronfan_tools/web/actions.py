@@ -21,7 +21,7 @@ log = logging.getLogger("cronfan.web")
 def retry(visit: Visit) -> Response:
     selection = _selection(visit)
     state = ItemState.CANCELLED if visit.query("state") == "cancelled" else ItemState.DEAD
-    done = repairs.retry(visit.app, selection, state=state)
+    done = repairs.retry(visit.app, selection, state=state, by=visit.actor)
     resumed = f" Resumed {counted(len(done.periods), 'run')}." if done.periods else ""
     return _report(visit, _home_of(visit, selection), f"Queued {counted(done.items, 'item')} again.{resumed}")
 
@@ -34,13 +34,13 @@ def cancel(visit: Visit) -> Response:
     if "confirm" not in visit.form:
         preview = repairs.cancel(visit.app, selection, state=state, dry_run=True)
         return visit.page("cancel", selection=selection, preview=preview, back=back)
-    done = repairs.cancel(visit.app, selection, state=state)
+    done = repairs.cancel(visit.app, selection, state=state, by=visit.actor)
     runs = f" and {counted(len(done.periods), 'run')}" if done.periods else ""
     return _report(visit, back, f"Cancelled {counted(done.items, 'item')}{runs}.")
 
 
 def pause(visit: Visit) -> Response:
-    controls.pause(visit.app, visit.job_name)
+    controls.pause(visit.app, visit.job_name, by=visit.actor)
     return _report(visit, visit.url("jobs", visit.job_name), "Paused. Items that are running will finish.")
 
 
@@ -50,7 +50,7 @@ def preview_pause(visit: Visit) -> Response:
 
 def resume(visit: Visit) -> Response:
     skip = "skip_missed" in visit.form
-    gap = controls.resume(visit.app, visit.job_name, skip_missed=skip)
+    gap = controls.resume(visit.app, visit.job_name, skip_missed=skip, by=visit.actor)
     skipped = f" Skipped {counted(gap.count, 'period')}." if gap and skip else ""
     return _report(visit, visit.url("jobs", visit.job_name), f"Resumed.{skipped}")
 
@@ -60,7 +60,7 @@ def preview_resume(visit: Visit) -> Response:
 
 
 def backfill(visit: Visit) -> Response:
-    done = controls.backfill(visit.app, visit.job_name, *_range(visit))
+    done = controls.backfill(visit.app, visit.job_name, *_range(visit), by=visit.actor)
     return _report(visit, visit.url("jobs", visit.job_name), f"Created {counted(len(done.created), 'run')}.")
 
 

@@ -27,20 +27,18 @@ def overview(visit: Visit) -> Response:
     first = _offset(visit)
     wanted = (visit.query("name") or "").lower()
     jobs = [job for job in visit.status.jobs if wanted in job.name.lower()]
-    jobs.sort(key=lambda job: not needs_attention(job))
+    jobs.sort(key=lambda job: not job.problems)
+    troubled = [job for job in visit.status.jobs if job.problems]
     return visit.page(
         "overview",
         rows=[(job, _strip(visit, job)) for job in jobs[first : first + PAGE]],
-        troubled=[job for job in visit.status.jobs if needs_attention(job)],
+        troubled=troubled,
+        shown_troubled=[job for job in jobs[first : first + PAGE] if job.problems],
         workers=[worker for worker in visit.status.workers if not worker.alone],
         filterable=len(visit.jobs) > PAGE,
         page=first // PAGE + 1,
         more=len(jobs) > first + PAGE,
     )
-
-
-def needs_attention(job: JobStatus) -> bool:
-    return bool(job.dead or job.overdue or job.error or (job.queued and not job.workers and not job.paused))
 
 
 def job(visit: Visit) -> Response:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from cronfan.admin.reports import RunReport
 from cronfan.admin.status import JobStatus
+from cronfan.model.problems import Kind
 from cronfan.model.run_states import RunState
 from cronfan.model.schedules import Period
 from cronfan.store.skips import Skip
@@ -12,6 +13,7 @@ from cronfan.store.skips import Skip
 CELLS = 20
 OWED_CELLS = 5
 UNFINISHED = (RunState.PENDING, RunState.FANNING_OUT, RunState.RUNNING)
+_OF_A_RUN = (Kind.FAILED_RUN, Kind.STALLED, Kind.FAILING)
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,13 @@ class Cell:
 
 
 def outcome(run: RunReport, job: JobStatus, now: datetime) -> str:
-    return "overdue" if run.state in UNFINISHED and _late(run.scheduled_at, job, now) else run.state.value
+    """A run that has a problem is never shown as running or succeeded."""
+    if run.state in UNFINISHED and _late(run.scheduled_at, job, now):
+        return "overdue"
+    if run.state is RunState.FAILED:
+        return "dismissed" if run.dismissed else "failed"
+    kinds = (problem.kind for problem in job.problems if problem.period == run.period and problem.kind in _OF_A_RUN)
+    return "stale" if run.stale else next(kinds, run.state).value
 
 
 def cells(job: JobStatus, runs: list[RunReport], skips: list[Skip], owed: list[Period], now: datetime) -> list[Cell]:

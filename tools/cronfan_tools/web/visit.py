@@ -7,7 +7,7 @@ import threading
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cache, cached_property
+from functools import cache
 from importlib.resources import files
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, unquote, urlencode
@@ -19,8 +19,10 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from cronfan import App
 from cronfan.admin import status
+from cronfan.admin.actors import Actor, actor
 from cronfan.admin.status import JobStatus, Status
 from cronfan.errors import ConfigError, did_you_mean
+from cronfan.model.problems import ON_PURPOSE
 from cronfan.model.schedules import load_zone
 from cronfan.model.text import utc_text
 from cronfan.store.counting import AtLeast
@@ -44,6 +46,7 @@ _templates = Environment(
 )
 _templates.filters.update(
     number=wording.number,
+    amount=wording.amount,
     counted=counted,
     span=wording.span,
     relative=wording.relative,
@@ -52,6 +55,7 @@ _templates.filters.update(
     pretty=wording.pretty,
     utc=utc_text,
 )
+_templates.tests["on_purpose"] = ON_PURPOSE.__contains__
 _templates.tests["capped"] = lambda count: isinstance(count, AtLeast)
 
 
@@ -78,6 +82,7 @@ class Visit:
         self.admitted = False
         self.served = threading.Event()
         self._answers: dict[Hashable, Answer[Any]] = {}
+        self._jobs: dict[str, JobStatus] | None = None
         known = request.cookies.get(CSRF_COOKIE, "")
         self.csrf = known if re.fullmatch(r"[0-9a-f]{32}", known) else secrets.token_hex(16)
 
@@ -110,18 +115,25 @@ class Visit:
         """Whether the page has a count that stopped early."""
         return not all(answer.exact for answer in self._answers.values())
 
-    @cached_property
+    @property
     def status(self) -> Status:
         return self.read("status", lambda cap: status.status(self.app, cap))
 
-    @cached_property
+    @property
     def now(self) -> datetime:
         """By the database's clock."""
         return self.status.now + timedelta(seconds=self._answers["status"].age)
 
-    @cached_property
+    @property
     def jobs(self) -> dict[str, JobStatus]:
-        return {job.name: job for job in self.status.jobs}
+        if self._jobs is None:
+            self._jobs = {job.name: job for job in self.status.jobs}
+        return self._jobs
+
+    @property
+    def actor(self) -> Actor:
+        """For the audit trail. Everyone signs in with the same token, so there is no name to record."""
+        return actor("web", via="web")
 
     @property
     def job(self) -> JobStatus:

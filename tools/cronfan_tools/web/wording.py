@@ -21,6 +21,10 @@ def number(count: int) -> str:
     return f"{count:,}"
 
 
+def amount(value: float) -> str:
+    return f"{value:,.2f}".removesuffix(".00")
+
+
 def span(seconds: float) -> str:
     """The largest unit, and the next one while it still matters."""
     if seconds < 1:

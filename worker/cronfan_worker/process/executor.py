@@ -11,6 +11,7 @@ from functools import partial
 from cronfan import App, Reject, Snooze
 from cronfan.context import current_context
 from cronfan.durations import to_seconds
+from cronfan.errors import ResultsNotReady
 from cronfan.model.item_states import Ending
 from cronfan.model.text import error_text, traceback_text
 from cronfan.runtime import tracing
@@ -119,7 +120,7 @@ class Executor:
             if isinstance(error, Snooze):
                 # Checked again, since a subclass can set the attribute to anything.
                 delay = to_seconds(getattr(error, "seconds", 0), "the delay of Snooze", allow_zero=True)
-                return outcome(Ending.SNOOZED, snooze=delay)
+                return outcome(Ending.SNOOZED, snooze=delay, awaits_results=isinstance(error, ResultsNotReady))
             ending = self._ending(task, error, began)
         except BaseException as other:
             ending, error = Ending.FAILED, other

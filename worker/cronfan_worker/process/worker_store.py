@@ -10,7 +10,8 @@ from typing import Any
 from cronfan import App, Job
 from cronfan.model.item_states import Ending, ItemState, ItemStatus
 from cronfan.runtime.processes import new_id, process_name
-from cronfan.store import claims, durations, jobs, limits, outcomes, running, runs, workers
+from cronfan.store import activity, claims, durations, jobs, limits, outcomes, running, runs, workers
+from cronfan.store.activity import Calls
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
 from cronfan.store.db.transaction import Tx
@@ -34,6 +35,7 @@ class WorkerStore:
         self._definitions = app.definitions()
         self._name = process_name()
         self._histograms: dict[str, Histogram] = defaultdict(Histogram)
+        self._calls: dict[str, Calls] = defaultdict(Calls)
         self._bookmarks: dict[str, tuple[datetime, float]] = {}
 
     def register(self, job_names: Collection[str], threads: int, transport: str) -> None:
@@ -65,6 +67,10 @@ class WorkerStore:
     def record(self, job: str, tasks: Sequence[Task]) -> None:
         """Commit the outcomes. After an error it can be called again: the tokens make a repeat harmless."""
         self._save_last_progress([task for task in tasks if task.progress])
+        if max([task.seconds or 0 for task in tasks]) > self._database.settings.lease_seconds:
+            # Otherwise the job would seem stalled from the end of this long call until the durations are next saved.
+            with self._database.write() as tx:
+                activity.add(tx, {job: Calls()})
         feeds = any(task.origin.feeds for task in tasks)
         others = [(task, task.outcome) for task in tasks if task.outcome]
         if completions := [task.completion for task in tasks if not task.outcome and not task.recorded]:
@@ -83,6 +89,7 @@ class WorkerStore:
             for task, outcome in others:
                 if outcome.error and task.item.id in moved:
                     _log_failure(task, outcome, moved[task.item.id])
+        self._count_calls(job, len(tasks) - len(others), [outcome for _, outcome in others])
         observe = self._histograms[job].observe
         for task in tasks:
             if task.seconds is not None:
@@ -96,11 +103,20 @@ class WorkerStore:
         if reports:
             self._database.transact(lambda tx: running.save_progress(tx, reports))
 
+    def _count_calls(self, job: str, completed: int, others: Sequence[Outcome]) -> None:
+        if completed:
+            self._calls[job].observe(Ending.DONE)
+        for outcome in others:
+            if outcome.seconds is not None:
+                self._calls[job].observe(Ending.RETURNED if outcome.awaits_results else outcome.ending)
+
     def save_durations(self) -> None:
         if self._histograms:
             histograms, self._histograms = self._histograms, defaultdict(Histogram)
+            calls, self._calls = self._calls, defaultdict(Calls)
             with self._database.write() as tx:
                 durations.add(tx, histograms)
+                activity.add(tx, calls)
 
     def release_strays(self, held: Collection[Held]) -> None:
         """Hand back what the database says this process has, but it does not: a claim whose reply was lost."""

@@ -66,7 +66,14 @@ def upgrade() -> None:
     _create(
         "cronfan_progress",
         sa.Column("item_id", sa.BigInteger, primary_key=True, autoincrement=False),
-        *_optional(token=sa.BigInteger, report=LongText),
+        *_optional(token=sa.BigInteger, report=LongText, reported_at=UtcTime),
+    )
+    _create(
+        "cronfan_activity",
+        sa.Column("job", JOB, primary_key=True),
+        *_optional(called_at=UtcTime),
+        sa.Column("failures", sa.BigInteger, nullable=False, server_default=sa.text("0")),
+        *_optional(failing_since=UtcTime),
     )
     links = _create(
         "cronfan_links",

@@ -1,0 +1,163 @@
+"""What the database holds at one moment, as far as it bears on whether anything is wrong."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from cronfan.model.definition import Definition
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """A job's figures that are cheap to read for every job."""
+
+    queued: int = 0
+    running: int = 0
+    dead: int = 0
+    oldest_due_at: datetime | None = None
+    """None also if the count of queued items stopped early."""
+    oldest_outbox_at: datetime | None = None
+    last_success: datetime | None = None
+    has_failed_runs: bool = False
+
+
+@dataclass(frozen=True)
+class Movement:
+    """The latest signs of life of a job that has work to do."""
+
+    called_at: datetime | None = None
+    """When a call of its handler last ended."""
+    failures: int = 0
+    """The calls that have failed or snoozed since the last success."""
+    failing_since: datetime | None = None
+    retried_error: str | None = None
+    """The last error of an unfinished item that was called before: empty if it only snoozed, None if none was."""
+    switched_at: datetime | None = None
+    """When an operator last paused or resumed it."""
+    repaired_at: datetime | None = None
+    """When an operator last did anything to it."""
+    run_created_at: datetime | None = None
+    run_finished_at: datetime | None = None
+    some_due_at: datetime | None = None
+    """The due time of a queued item, for when the oldest is not known."""
+    isolated_due_at: datetime | None = None
+    """Of the first item that waits to run alone."""
+    first_death_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    period: str
+    scheduled_at: datetime
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class SourceScan:
+    """A run whose source is being read, or is to be."""
+
+    period: str
+    moved_at: datetime
+    begun: bool = True
+    snoozed: bool = False
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class OpenRuns:
+    count: int = 0
+    oldest: OpenRun | None = None
+    oldest_pending: OpenRun | None = None
+    any_started: bool = False
+    scan: SourceScan | None = None
+    drained: tuple[str, datetime] | None = None
+    """The period of a run that has nothing left to wait for, and when it was last given items."""
+
+
+@dataclass(frozen=True)
+class FailedRun:
+    period: str
+    since: datetime
+    dead: int = 0
+    error: str | None = None
+    """Of the source, or of the run that feeds this one."""
+    fed: bool = False
+
+
+@dataclass(frozen=True)
+class Failures:
+    """The failed runs of a job."""
+
+    newest: Sequence[FailedRun] = ()
+    count: int = 0
+    oldest_scheduled_at: datetime | None = None
+    dismissed: int = 0
+    """Dismissed runs, which the fields above leave out."""
+    dismissed_items: int = 0
+    """The dead items of those."""
+
+
+@dataclass(frozen=True)
+class Stale:
+    job: str
+    period: str | None
+    since: datetime
+    items: int | None
+    """None if the run is stale as a whole, because a run that it follows with `after` has changed."""
+
+
+@dataclass(frozen=True)
+class Holding:
+    """The running items of one job in one worker process."""
+
+    job: str
+    count: int
+    moved_at: datetime
+    """When the last of them started or reported progress."""
+
+
+@dataclass(frozen=True)
+class Process:
+    """A living worker process."""
+
+    name: str
+    jobs: Collection[str]
+    threads: int
+    started_at: datetime
+    isolated: bool = False
+    uses_broker: bool = False
+    holdings: Sequence[Holding] = ()
+
+
+@dataclass(frozen=True)
+class JobFacts:
+    definition: Definition = field(default_factory=Definition)
+    error: str | None = None
+    """Why the job cannot be planned."""
+    in_code: bool = False
+    """The app that asks has the job."""
+    orphaned: bool = False
+    paused: bool = False
+    awaits_upgrade: bool = False
+    is_hook: bool = False
+    plan_due_at: datetime | None = None
+    """When the planner is next to look at it."""
+    first_owed: tuple[str, datetime] | None = None
+    usual_seconds: float = 0
+    """How long the slower calls of its handler take."""
+    backlog: Backlog = field(default_factory=Backlog)
+    movement: Movement = field(default_factory=Movement)
+    open_runs: OpenRuns = field(default_factory=OpenRuns)
+    failures: Failures = field(default_factory=Failures)
+    stale: Sequence[Stale] = ()
+
+
+@dataclass(frozen=True)
+class Facts:
+    lease_seconds: float
+    leader: str | None
+    jobs: Mapping[str, JobFacts]
+    processes: Sequence[Process] = ()
+    old_processes: Sequence[str] = ()
+    """The names of the leader and the workers, if they run the previous release."""
+    lease_ended_at: datetime | None = None
