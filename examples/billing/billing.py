@@ -1,11 +1,11 @@
-"""Monthly billing: invoice every customer, charge each invoice, then e-mail the receipt.
+"""A month end: bill each customer, charge the card, render the invoice and mail it; then send one summary.
 
 `python billing.py` creates the shop's tables and its customers.
 """
 
 from datetime import timedelta
 
-from providers import CardDeclined, charge_card, send_email
+from providers import CardDeclined, charge_card, render_pdf, send_email
 from pydantic import BaseModel
 from sqlalchemy import Engine, ForeignKey, SelectBase, String, create_engine, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
@@ -13,6 +13,9 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from cronfan import App, Context, Reject, Retry, Scan
 
 app = App()
+
+# Items can be repaired, and `cronfan history` can tell of them, only for as long as they are kept.
+KEEP = timedelta(days=400)
 
 
 class Base(DeclarativeBase):
@@ -40,8 +43,6 @@ class Invoice(Base):
 
 class Subscriber(BaseModel):
     id: int
-    email: str
-    monthly_cents: int
 
 
 class Bill(BaseModel):
@@ -51,8 +52,14 @@ class Bill(BaseModel):
     cents: int
 
 
+class Document(BaseModel):
+    email: str
+    month: str
+    url: str
+
+
 @app.job(
-    "invoices",
+    "bill",
     schedule="0 2 1 * *",
     timezone="Europe/Prague",
     covers="previous_month",
@@ -60,39 +67,59 @@ class Bill(BaseModel):
     # Together, these two give a new installation its last three or four months to bill.
     start="2025-01-01",
     catch_up_window=timedelta(days=100),
+    result=True,
+    keep=KEEP,
 )
-def invoice(ctx: Context, customer: Subscriber) -> None:
+def bill(ctx: Context, subscriber: Subscriber) -> Bill | None:
     assert ctx.period is not None
+    # Read here and not in the source, so that a retry or a redo sees what was corrected since.
+    customer = ctx.session.get_one(Customer, subscriber.id)
+    if customer.monthly_cents == 0:
+        return None  # Nothing to charge, render or mail.
     # The month is the run's, not the clock's, so a late run still bills the right one.
-    row = Invoice(customer_id=customer.id, month=ctx.period.key, cents=customer.monthly_cents)
-    ctx.session.add(row)
+    month = ctx.period.key
+    # Only `cronfan redo` raises the generation, and only then is there an invoice to correct.
+    earlier = select(Invoice).filter_by(customer_id=customer.id, month=month)
+    invoice = (ctx.session.scalar(earlier) if ctx.generation else None) or Invoice(customer_id=customer.id, month=month)
+    invoice.cents = customer.monthly_cents
+    ctx.session.add(invoice)
     ctx.session.flush()
-    # The invoice, its charge and this item's completion commit together or not at all.
-    bill = Bill(invoice_id=row.id, email=customer.email, month=row.month, cents=row.cents)
-    charge.enqueue(bill, key=f"{row.month}:{customer.id}", session=ctx.session)
+    # The invoice, this item's completion and the next stage's item commit together or not at all.
+    return Bill(invoice_id=invoice.id, email=customer.email, month=month, cents=invoice.cents)
 
 
-@invoice.items
+@bill.items
 def subscribers(scan: Scan) -> SelectBase:
-    return select(Customer.id, Customer.email, Customer.monthly_cents).where(Customer.active)
+    return select(Customer.id).where(Customer.active)
 
 
-@app.job("charge", retry=Retry(attempts=12), rate="50/s", concurrency=8, timeout=30)
-def charge(ctx: Context, bill: Bill) -> None:
+@app.job("charge", each=bill, retry=Retry(attempts=12), rate="50/s", concurrency=8, timeout=30, keep=KEEP)
+def charge(ctx: Context, billed: Bill) -> None:
     try:
         # A crash after this call repeats it. The key lets the provider recognise the repeat.
-        payment_id = charge_card(bill.email, bill.cents, idempotency_key=ctx.idempotency_key)
+        payment_id = charge_card(billed.email, billed.cents, idempotency_key=ctx.idempotency_key)
     except CardDeclined as declined:
         raise Reject(f"card declined: {declined}") from declined
-    ctx.session.get_one(Invoice, bill.invoice_id).payment_id = payment_id
-    receipt.enqueue(bill, key=ctx.key, session=ctx.session)
+    ctx.session.get_one(Invoice, billed.invoice_id).payment_id = payment_id
 
 
-# A job of its own, so that a mail server that is down never repeats a charge.
-@app.job("receipt", timeout=30)
-def receipt(ctx: Context, bill: Bill) -> None:
-    subject = f"Receipt for {bill.month}: {bill.cents / 100:.2f} EUR"
-    send_email(bill.email, subject, message_id=ctx.idempotency_key)
+# Beside `charge` and not behind it, so that an invoice can be rendered again without charging again.
+@app.job("pdf", each=bill, result=True, timeout=30, keep=KEEP)
+def pdf(ctx: Context, billed: Bill) -> Document:
+    return Document(email=billed.email, month=billed.month, url=render_pdf(billed.invoice_id, billed.cents))
+
+
+@app.job("mail", each=pdf, timeout=30, keep=KEEP)
+def mail(ctx: Context, document: Document) -> None:
+    send_email(document.email, f"Your invoice for {document.month}: {document.url}", message_id=ctx.idempotency_key)
+
+
+@app.job("summary", after=[charge, mail], keep=KEEP)
+def summary(ctx: Context) -> None:
+    assert ctx.period is not None
+    cents = sum(billed.cents for _, billed in ctx.results(bill))
+    subject = f"Billed for {ctx.period.key}: {cents / 100:.2f} EUR"
+    send_email("accounts@example.com", subject, message_id=ctx.idempotency_key)
 
 
 def set_up_shop(engine: Engine, customers: int = 200) -> None:

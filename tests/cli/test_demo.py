@@ -41,7 +41,7 @@ def start_demo(new_system, shared_server, tmp_path):
 def test_the_demo_bills_everyone_once_and_leaves_nothing(start_demo, setup):
     _, demo, traces = start_demo(setup)
     assert demo.process.wait(230) == 0
-    for words in ("90 payment calls timed out", "12 items died", "Retrying 12", "9,000 invoices: every customer"):
+    for words in ("calls timed out", "9 bills died", "891 are out", "Retrying 9", "900 invoices: every customer"):
         assert words in demo.log
     assert traces() == []
 
@@ -49,7 +49,7 @@ def test_the_demo_bills_everyone_once_and_leaves_nothing(start_demo, setup):
 @setups("postgres+rabbitmq", also=["sqlite", "mysql"])
 def test_the_story_of_a_small_shop_leaves_a_real_installation_alone(new_system, cronfan, monkeypatch, setup):
     system = new_system(setup)
-    system.deploy("app.command('invoices', 'true')")["invoices"].enqueue(key="real")
+    system.deploy("app.command('bill', 'true')")["bill"].enqueue(key="real")
     system.sql("CREATE TABLE invoices (note varchar(9))")
     system.sql("INSERT INTO invoices VALUES ('real')")
     monkeypatch.setattr(story, "CUSTOMERS", 10)
@@ -57,10 +57,13 @@ def test_the_story_of_a_small_shop_leaves_a_real_installation_alone(new_system, 
     result = cronfan("demo", **{name: value for name, value in system.settings.items() if value})
 
     assert result.code == 0, result
-    for words in ("3 payment calls timed out", "3 items died", "Retrying 3", "30 invoices: every customer"):
+    for words in (
+        *("3 bills died", "27 are out. Summaries made too early: 0", "not_scanned (The item of bill is dead)"),
+        *("retry of 3 items of bill, by demo", "30 invoices: every customer"),
+    ):
         assert words in result.out
     assert system.sql("SELECT * FROM invoices") == [("real",)]
-    assert [(item.key, item.state) for item in system.items("invoices")] == [("real", "queued")]
+    assert [(item.key, item.state) for item in system.items("bill")] == [("real", "queued")]
 
 
 @setups("postgres+rabbitmq", also=["sqlite", "mysql"])
@@ -82,13 +85,25 @@ def test_ctrl_c_leaves_nothing(start_demo, setup):
     system.wait_for(lambda: all(map(gone, children)))
 
 
-def test_a_double_invoice_fails_the_count_even_if_the_total_is_right(tmp_path):
+@pytest.mark.parametrize(
+    ("billed", "mailed", "summaries", "right"),
+    [
+        ([1, 2], [1, 2], [10], True),
+        ([1, 1], [1, 2], [10], False),
+        ([1, 2], [2, 2], [10], False),
+        ([1, 2], [1, 2], [5], False),
+        ([1, 2], [1, 2], [10, 10], False),
+    ],
+)
+def test_the_books_are_right_only_with_everything_done_once(tmp_path, billed, mailed, summaries, right):
     app = shop.build_app(tmp_path, date(2026, 1, 1), database_url=f"sqlite:///{tmp_path}/shop.db")
     app.database = Database(app.settings, create=True)
     with app.database.write() as tx:
         shop.metadata.create_all(tx.connection)
-        tx.execute(shop.invoices.insert(), [{"customer_id": 1, "month": "2026-01"}] * 2)
-    assert not story.audit(app, ["2026-01"], 2)
+        tx.execute(shop.invoices.insert(), [{"customer_id": each, "month": "2026-01", "cents": 5} for each in billed])
+        tx.execute(shop.mails.insert(), [{"customer_id": each, "month": "2026-01"} for each in mailed])
+        tx.execute(shop.summaries.insert(), [{"month": "2026-01", "cents": cents} for cents in summaries])
+    assert story.check_books(app, ["2026-01"], 2) is right
     app.database.close()
 
 

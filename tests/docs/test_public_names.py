@@ -15,17 +15,36 @@ from cronfan_tools.testing import Harness
 from tests.docs.command_line import FLAGS
 
 EXPORTS = """App ConfigError Context CronfanError DeadItem Enqueued FinishedRun InvalidItem Item Job Period Reject Retry
-    Scan Snooze include_name"""
+    Scan Snooze include_name
+    Amendment Backfill Consequence Counts Duration Gap HistoryEntry ItemInfo ItemState Progress Repair
+    RunReport RunState SetupError Started StoredItem UsageError"""
 JOB_OPTIONS = """schedule timezone catch_up catch_up_window grace start covers after overlap retry timeout concurrency
-    rate deadline keep"""
+    rate deadline keep result each source_timeout"""
 PARAMETERS = {
     App: "include session_factory",
     App.job: "name",
     App.command: "name command env cwd stdin",
-    Job.enqueue: "payload key session run_at delay",
-    Job.enqueue_async: "payload key session run_at delay",
+    Job.enqueue: "payload key session run_at delay period by",
+    Job.enqueue_async: "payload key session run_at delay period by",
     Job.enqueue_many: "items session",
-    Job.run: "period extra",
+    Job.run: "period extra by",
+    Job.backfill: "start end dry_run by",
+    Job.pause: "by",
+    Job.resume: "skip_missed dry_run by",
+    Job.retry: "period keys error id state dry_run by",
+    Job.cancel: "period keys error id state all running dry_run by",
+    Job.redo: "period keys error id stale all followers dry_run by",
+    Job.rescan: "period dry_run by",
+    Job.dismiss: "period by",
+    Job.get: "key period id",
+    Job.get_async: "key period id",
+    Job.wait: "key period id timeout",
+    Job.wait_async: "key period id timeout",
+    Job.history: "key limit",
+    Context.results: "job",
+    Context.progress: "done total",
+    Scan.results: "job",
+    Harness.audit: "job",
     Retry: "attempts delay max_delay jitter",
     Item: "key payload cursor",
     cronfan.Snooze: "delay",
@@ -39,12 +58,18 @@ PARAMETERS = {
 MEMBERS = {
     App: "on_dead around_item",
     Job: "name items on_finish",
-    Context: "job key attempt period first_attempt_at log idempotency_key session with_session",
+    Context: "job key attempt period first_attempt_at log idempotency_key session with_session generation cancelled",
     Scan: "period session after",
     cronfan.Period: "key start end scheduled_at",
     cronfan.Enqueued: "id created",
     cronfan.FinishedRun: "job period state counts error started_at finished_at",
     cronfan.DeadItem: "id job period key payload attempts last_error finished_at",
+    cronfan.ItemInfo: "id key period state attempts generation payload result progress last_error finished_at",
+    cronfan.Progress: "done total",
+    cronfan.Repair: "items periods running unmatched",
+    cronfan.Amendment: "items periods followers waits_for unmatched",
+    cronfan.Consequence: "job effect items",
+    cronfan.HistoryEntry: "period outcome attempts finished_at error note id generation stale periods",
     Harness: "engine session close",
 }
 SETTINGS = {
@@ -75,14 +100,19 @@ COMMANDS = {
     "worker": "--app --processes --threads --jobs --grace --metrics-port --metrics-host",
     "status": "--app --json",
     "runs": "--app --json --limit --skipped",
-    "items": "--app --json --limit --period --state --key",
-    "run": "--app --period --json --extra --wait",
-    "enqueue": "--app --json --key",
-    "retry": "--app --json --period --key --error --id --state --dry-run",
-    "cancel": "--app --json --period --key --error --id --all --dry-run",
-    "pause": "--app --json",
-    "resume": "--app --json --skip-missed --dry-run",
-    "backfill": "--app --json --from --to --dry-run",
+    "items": "--app --json --limit --period --state --key --keys-from --error --id --stale --attempts",
+    "history": "--app --json --limit",
+    "audit": "--app --json --limit",
+    "run": "--app --period --json --extra --wait --yes --by",
+    "enqueue": "--app --json --key --period --by",
+    "retry": "--app --json --period --key --keys-from --error --id --state --dry-run --by",
+    "redo": "--app --json --period --key --keys-from --error --id --stale --all --followers --dry-run --by",
+    "rescan": "--app --json --period --dry-run --by",
+    "dismiss": "--app --json --period --by",
+    "cancel": "--app --json --period --key --keys-from --error --id --state --all --running --dry-run --by",
+    "pause": "--app --json --by",
+    "resume": "--app --json --skip-missed --dry-run --by",
+    "backfill": "--app --json --from --to --dry-run --by",
     "next": "--app --json --timezone --from --count",
     "doctor": "--app --json",
     "health": "--app",
@@ -119,7 +149,7 @@ def test_command(command):
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
-    """Runs a command with --json, on a database that has a skip, a run and a dead item."""
+    """Runs a command with --json, on a database that has a skip, a dead item and a pipeline that was run by hand."""
     url = f"sqlite:///{tmp_path_factory.mktemp('names')}/cronfan.db"
     app = App(database_url=url)
 
@@ -127,9 +157,19 @@ def read(tmp_path_factory):
     def nightly(ctx):
         raise Reject("no")
 
+    @app.job("parent", keep=timedelta(days=9))
+    def parent(ctx, number: int): ...
+
+    @parent.items
+    def numbers(scan):
+        yield Item("k", 1)
+
+    @app.job("follower", each=parent, keep=timedelta(days=9))
+    def follower(ctx, number: int): ...
+
     with Harness(app, url, now=datetime.now(UTC) - timedelta(days=4)) as harness:
         harness.advance(days=3, outage=True)
-        harness.drain()
+        harness.run(parent, "once")
 
     def read(*arguments):
         result = CliRunner().invoke(cli, [*arguments, "--json"], env={"CRONFAN_DATABASE_URL": url})
@@ -148,13 +188,31 @@ def test_json_of_status(read):
 
 def test_json_of_runs(read):
     run = read("runs", "nightly")[0]
-    assert not missing("job period state blocked_by started_at finished_at error counts", run)
+    assert not missing("job period state blocked_by started_at finished_at error counts stale dismissed traceback", run)
     assert not missing("queued running done dead cancelled", run["counts"])
     assert not missing("first last count reason", read("runs", "nightly", "--skipped")[0])
 
 
 def test_json_of_items(read):
     assert not missing("id job period key state attempts payload finished_at last_error", read("items", "nightly")[0])
+    assert not missing("generation result progress stale history", read("items", "parent", "--key", "k")[0])
+
+
+def test_json_of_history_and_audit(read):
+    assert not missing(MEMBERS[cronfan.HistoryEntry], read("history", "parent", "k")[0])
+    assert not missing("at actor via action job period filters items", read("audit")[0])
+
+
+def test_json_of_repairs(read):
+    for command in ("retry", "cancel"):
+        assert not missing(
+            "items periods running unmatched dry_run", read(command, "parent", "--key", "k", "--dry-run")
+        )
+    for command in ("redo", "rescan"):
+        done = read(command, "parent", "--period", "once", "--dry-run")
+        assert not missing("items periods followers waits_for unmatched dry_run", done)
+        assert not missing("job effect items", done["followers"][0])
+    assert not missing("job period dismissed", read("dismiss", "parent", "--period", "once"))
 
 
 def test_json_of_next(read):

@@ -19,7 +19,9 @@ def test_page_runs(page, request, tmp_path, monkeypatch):
                 value(**{fixture: request.getfixturevalue(fixture) for fixture in inspect.signature(value).parameters})
 
 
-def test_readme_opens_with_a_complete_jobs_module():
+def test_readme_opens_with_a_complete_jobs_module(cronfan_harness, caplog):
     names = {"__name__": __name__}
     exec(blocks(ROOT / "README.md", "python")[0].text, names)
-    assert names["app"].definitions()
+    with caplog.at_level("INFO"):
+        cronfan_harness(names["app"], now="2026-10-02").drain()
+    assert "Customer 4711 owes 2700 cents for 2026-09" in caplog.text and "Billed 2700 cents" in caplog.text

@@ -35,4 +35,4 @@ def pip(*arguments):
 
 
 def assert_demo_billed_everyone(output):
-    assert "9,000 invoices: every customer was billed exactly once" in output, output
+    assert "900 invoices: every customer was billed and mailed exactly once" in output, output

@@ -71,15 +71,16 @@ def test_the_commands_bill_every_customer_once(services, new_system):
         for name, place, _ in started:
             check = on_this_machine(services[name]["healthcheck"]["test"][1:])
             system.wait_for(lambda check=check, place=place: subprocess.run(check, **place).returncode == 0, 120, 1)
-        system.wait_for(lambda: len(system.runs("invoices")) >= 3, 120)
-        invoices = len(system.runs("invoices")) * system.sql("SELECT count(*) FROM customers")[0][0]
-        system.wait_for_count("invoices", "done", invoices, 240)
-        system.wait_for(lambda: system.count("receipt", "done") + system.count("charge", "dead") == invoices, 240, 0.5)
+        system.wait_for(lambda: len(system.runs("bill")) >= 3, 120)
+        invoices = len(system.runs("bill")) * system.sql("SELECT count(*) FROM customers")[0][0]
+        system.wait_for_count("bill", "done", invoices, 240)
+        system.wait_for(lambda: system.count("summary", "done") == len(system.runs("bill")), 240, 0.5)
+        assert system.count("charge", "done") == system.count("mail", "done") == invoices
         assert system.sql("SELECT count(*), count(DISTINCT (customer_id, month)) FROM invoices") == [(invoices,) * 2]
 
         metrics, token = f"http://localhost:{port}/metrics", services["web"]["environment"]["CRONFAN_WEB_TOKEN"]
         with urlopen(Request(metrics, headers={"Authorization": f"Bearer {token}"})) as response:
-            assert 'job_name="invoices"' in response.read().decode()
+            assert 'job_name="bill"' in response.read().decode()
         with pytest.raises(HTTPError, match="401"):
             urlopen(metrics)
     finally:

@@ -53,4 +53,4 @@ def test_the_image_runs_the_demo_and_the_example_as_its_own_user(buildah, base_i
     assert inside("find /app /opt/cronfan -writable") == ""
     assert_demo_billed_everyone(inside("cronfan demo"))
     set_up = "export CRONFAN_DATABASE_URL=sqlite:////tmp/shop.db; cronfan migrate; python billing.py"
-    assert "invoices" in inside(f"{set_up}; cronfan status --json")
+    assert "summary" in inside(f"{set_up}; cronfan status --json")

@@ -38,7 +38,7 @@ def doctor(as_json: Json = False, app: AppOption = None) -> None:
 
 
 def demo() -> None:
-    """Watch three missed months of billing catch up, on the real engine. Needs no set-up, and leaves nothing."""
+    """Watch three missed month ends survive a kill and get repaired. Needs no set-up, and leaves nothing."""
     from cronfan_tools.demo.story import tell
 
     raise typer.Exit(0 if tell() else 1)

@@ -1,7 +1,7 @@
-"""The demo's application: a shop's tables, and the job that bills its customers. This is all that a user writes."""
+"""The demo's application: a shop's tables, and the jobs of its month end. This is all that a user writes."""
 
 import json
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ from sqlalchemy import Column, Integer, MetaData, Select, String, Table, select
 
 from cronfan import App, Context, Retry, Scan
 
-JOB = "invoices"
-ATTEMPTS = 3
+STAGES = BILL, PDF, MAIL = "bill", "pdf", "mail"
+SUMMARY = "summary"
+ATTEMPTS = 4
 TAX_RATES_FILE = "tax_rates.json"
 GATEWAY_ERROR = "the payment gateway timed out"
 
@@ -23,10 +24,12 @@ customers = Table(
     Column("country", String(2)),
     Column("cents", Integer),
 )
-# With no unique constraint, a customer who was billed twice would show.
+# With no unique constraint, a customer who was billed or mailed twice would show.
 invoices = Table(
     "invoices", metadata, Column("customer_id", Integer), Column("month", String(7)), Column("cents", Integer)
 )
+mails = Table("mails", metadata, Column("customer_id", Integer), Column("month", String(7)), Column("file", String(40)))
+summaries = Table("summaries", metadata, Column("month", String(7)), Column("cents", Integer))
 
 
 class Customer(BaseModel):
@@ -35,31 +38,63 @@ class Customer(BaseModel):
     cents: int
 
 
+class Invoice(BaseModel):
+    customer_id: int
+    month: str
+    cents: int
+
+
+class Document(BaseModel):
+    customer_id: int
+    month: str
+    file: str
+
+
 def build_app(folder: Path, start: date, **settings: Any) -> App:
     app = App(**settings)
-    add_invoice = invoices.insert()
+    add_invoice, add_mail = invoices.insert(), mails.insert()
+    retry, keep = Retry(attempts=ATTEMPTS, delay=0.1), timedelta(days=400)
 
     @app.job(
-        JOB,
+        BILL,
         schedule="0 0 1 * *",
         covers="previous_month",
         catch_up="all",
         start=start,
-        retry=Retry(attempts=ATTEMPTS, delay=0.2),
+        result=True,
+        retry=retry,
+        keep=keep,
     )
-    def bill(ctx: Context, customer: Customer) -> None:
+    def bill(ctx: Context, customer: Customer) -> Invoice:
         assert ctx.period is not None
         rates = json.loads((folder / TAX_RATES_FILE).read_text())
         if customer.country not in rates:
             raise LookupError(f"no tax rate for {customer.country}")
         cents = round(customer.cents * (1 + rates[customer.country]))
-        ctx.session.execute(add_invoice, {"customer_id": customer.id, "month": ctx.period.key, "cents": cents})
+        invoice = Invoice(customer_id=customer.id, month=ctx.period.key, cents=cents)
+        ctx.session.execute(add_invoice, invoice.model_dump())
         # The failure comes after the insert, which is rolled back with it.
         if customer.id % 100 == 7 and ctx.attempt == 1:
             raise TimeoutError(GATEWAY_ERROR)
+        return invoice
 
     @bill.items
     def everyone(scan: Scan) -> Select[Any]:
         return select(customers.c.id, customers.c.country, customers.c.cents)
+
+    @app.job(PDF, each=bill, result=True, retry=retry, keep=keep)
+    def pdf(ctx: Context, invoice: Invoice) -> Document:
+        file = f"{invoice.month}/{invoice.customer_id}.pdf"
+        return Document(customer_id=invoice.customer_id, month=invoice.month, file=file)
+
+    @app.job(MAIL, each=pdf, retry=retry, keep=keep)
+    def mail(ctx: Context, document: Document) -> None:
+        ctx.session.execute(add_mail, document.model_dump())
+
+    @app.job(SUMMARY, after=mail, retry=retry, keep=keep)
+    def summary(ctx: Context) -> None:
+        assert ctx.period is not None
+        cents = sum(invoice.cents for _, invoice in ctx.results(bill))
+        ctx.session.execute(summaries.insert(), {"month": ctx.period.key, "cents": cents})
 
     return app

@@ -21,6 +21,8 @@ from cronfan.store.db.database import Database
 from cronfan.store.db.scratch import scratch_space
 from cronfan_tools.demo import shop
 
+# A third of the default, so that nobody has to watch a killed worker's lease run out for long.
+LEASE_SECONDS = 5
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -44,6 +46,9 @@ class Stage:
                 start_new_session=True,
             )
         self._cleanup.callback(_kill, process)
+
+    def kill(self, service: str) -> None:
+        _kill(self._services.pop(service))
 
     def check_services(self) -> None:
         for name, process in self._services.items():
@@ -71,6 +76,7 @@ def set_stage(start: date) -> Iterator[Stage]:
         with closing(Database(app.settings, create=True)) as database:
             schema.migrate(database)
         settings |= {"app": "cronfan_tools.demo.jobs:app", "demo_start": str(start), "health_dir": str(folder)}
+        settings |= {"lease_seconds": str(LEASE_SECONDS)}
         environment = {variable: value for variable, value in os.environ.items() if not variable.startswith("CRONFAN_")}
         environment |= {f"CRONFAN_{option.upper()}": value for option, value in settings.items()}
         environment |= {"TMPDIR": str(folder), "CRONFAN_LOG_LEVEL": "error", "CRONFAN_LOG_FORMAT": "text"}
@@ -90,7 +96,7 @@ def _private_queues(settings: Settings) -> Iterator[None]:
         queues = Queues(link, settings.namespace)
         with ExitStack() as declared:
             # Declared here, a refusal is one message rather than a wait for services that keep trying.
-            for queue in (queues.dead, queues.of_job(shop.JOB)):
+            for queue in (queues.dead, *map(queues.of_job, (*shop.STAGES, shop.SUMMARY))):
                 declared.callback(inspection.delete, queues, queue)
                 queues.declare(queue)
             yield
@@ -119,6 +125,8 @@ def _ignore_stop_signals() -> None:
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
     """Its data is about to be dropped, so there is nothing to drain."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+    # Once the process has been waited for, its id may be another's.
+    if process.returncode != -signal.SIGKILL:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
     process.wait()

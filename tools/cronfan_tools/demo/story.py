@@ -2,32 +2,36 @@
 
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime
 
-from sqlalchemy import func, select
+from sqlalchemy import Table, func, select
 
 from cronfan import App
 from cronfan.admin import repairs, reports
-from cronfan.admin.reports import Selection
+from cronfan.admin.actors import actor
+from cronfan.admin.history import history
+from cronfan.admin.reports import RunReport, Selection
 from cronfan.admin.status import owed_periods
 from cronfan.errors import CronfanError
 from cronfan.model.item_states import ItemState
 from cronfan_tools import terminal
 from cronfan_tools.demo import shop
-from cronfan_tools.demo.stage import Stage, set_stage
+from cronfan_tools.demo.stage import LEASE_SECONDS, Stage, set_stage
 from cronfan_tools.progress import FINISHED, RunProgress
 from cronfan_tools.wording import counted
 
-CUSTOMERS = 3_000
+CUSTOMERS = 300
 MONTHS = 3
 _TAX_RATES = {"CZ": 0.21, "DE": 0.19, "FR": 0.2}
 _FORGOTTEN_RATE = {"IS": 0.24}
+_UNLUCKY_CUSTOMER = 9
 _STALLED_SECONDS = 90
 
 
 def tell() -> bool:
-    """Returns whether every customer was billed exactly once for every month."""
+    """Returns whether every customer was billed and mailed exactly once a month, and every summary is right."""
     began, today = time.monotonic(), datetime.now(UTC)
     year, month = divmod(today.year * 12 + today.month - MONTHS, 12)
     with set_stage(date(year, month + 1, 1)) as stage:
@@ -35,26 +39,35 @@ def tell() -> bool:
         broker = "private RabbitMQ queues" if app.settings.broker_url else "no broker"
         _say(f"cronfan demo, on {app.database.dialect.scratch_title} and {broker}", "bold")
         _open_shop(stage)
-        months = [period.key for period in owed_periods(app, shop.JOB, MONTHS)]
+        months = [period.key for period in owed_periods(app, shop.BILL, MONTHS)]
         _heading(f"1. A shop bills {CUSTOMERS:,} customers monthly, but its scheduler has been down.")
+        _say("  Each customer passes bill, pdf and mail. Then one summary adds up the month.")
         _say(f"  Owed: {', '.join(months)}")
 
         _heading("2. A scheduler and a worker start, and catch up, oldest month first.")
         stage.start("scheduler")
-        width = "2" if app.database.dialect.concurrent_writers else "1"
-        stage.start("worker", "--processes", width, "--threads", width)
-        _follow(stage, months)
+        _start_worker(stage)
+        _follow(stage, months, lambda runs: sum(run.counts.done for run in runs) >= CUSTOMERS)
 
-        _heading("3. Not everything went well.")
+        _heading(
+            f"3. The worker is killed with SIGKILL. Another gets its items once its {LEASE_SECONDS} s lease is over."
+        )
+        stage.kill("worker")
+        _start_worker(stage)
+        _follow(stage, months, _have_finished(len(shop.STAGES) * len(months)))
+
+        _heading("4. Not everything went well.")
         _report_failures(app)
 
-        _heading(f"4. Add the missing tax rate, then run `cronfan retry {shop.JOB}`.")
+        _heading(f"5. Add the missing tax rate, then run `cronfan retry {shop.BILL}`. The mails and summaries follow.")
         (stage.folder / shop.TAX_RATES_FILE).write_text(json.dumps(_TAX_RATES | _FORGOTTEN_RATE))
-        _say(f"  Retrying {counted(repairs.retry(app, Selection(shop.JOB)).items, 'dead item')}.")
-        _follow(stage, months)
+        retried = repairs.retry(app, Selection(shop.BILL), by=actor("demo", "cli"))
+        _say(f"  Retrying {counted(retried.items, 'dead item')}.")
+        _follow(stage, months, _have_finished((len(shop.STAGES) + 1) * len(months)))
+        _report_records(app)
 
-        _heading("5. The invoice table, which has no unique constraint, says:")
-        right = audit(app, months, CUSTOMERS)
+        _heading("6. The shop's tables, which have no unique constraint, say:")
+        right = check_books(app, months, CUSTOMERS)
     _say(f"Took {time.monotonic() - began:.0f} s. Everything that the demo made is gone.", "dim")
     return right
 
@@ -65,7 +78,7 @@ def _open_shop(stage: Stage) -> None:
     rows = [
         {
             "id": number,
-            "country": forgotten if number % 750 == 9 else countries[number % 3],
+            "country": forgotten if number % 100 == _UNLUCKY_CUSTOMER else countries[number % 3],
             "cents": 900 + number % 4 * 500,
         }
         for number in range(1, CUSTOMERS + 1)
@@ -75,42 +88,84 @@ def _open_shop(stage: Stage) -> None:
         tx.execute(shop.customers.insert(), rows)
 
 
-def _follow(stage: Stage, months: Collection[str]) -> None:
-    last: list[reports.RunReport] = []
+def _start_worker(stage: Stage) -> None:
+    width = "2" if stage.app.database.dialect.concurrent_writers else "1"
+    stage.start("worker", "--processes", width, "--threads", width)
+
+
+def _have_finished(count: int) -> Callable[[Sequence[RunReport]], bool]:
+    return lambda runs: sum(run.state in FINISHED for run in runs) >= count
+
+
+def _follow(stage: Stage, months: Collection[str], until: Callable[[Sequence[RunReport]], bool]) -> None:
+    last: list[RunReport] = []
     moved_at = time.monotonic()
     with RunProgress() as progress:
-        while len(last) < len(months) or any(run.state not in FINISHED for run in last):
-            time.sleep(0.2)
+        while not until(last):
+            time.sleep(0.4)
             stage.check_services()
-            runs = [run for run in reversed(reports.runs(stage.app, shop.JOB)) if run.period in months]
+            runs = [run for job in (*shop.STAGES, shop.SUMMARY) for run in reports.runs(stage.app, job)]
+            runs = sorted((run for run in runs if run.period in months), key=lambda run: run.period)
             if runs != last:
                 last, moved_at = runs, time.monotonic()
-                progress.update(runs)
+                progress.update([replace(run, period=f"{run.period} {run.job:<7}") for run in runs])
             elif time.monotonic() - moved_at > _STALLED_SECONDS:
                 raise CronfanError(f"The demo made no progress for {_STALLED_SECONDS} s.\n{stage.logs()}")
 
 
 def _report_failures(app: App) -> None:
-    timed_out = Selection(shop.JOB, error=shop.GATEWAY_ERROR)
+    timed_out = Selection(shop.BILL, error=shop.GATEWAY_ERROR)
     recovered = reports.items(app, timed_out, state=ItemState.DONE, limit=CUSTOMERS * MONTHS)
     _say(f"  {counted(len(recovered), 'payment call')} timed out, rolled back, and succeeded on a retry.")
-    for group in reports.dead_groups(app, shop.JOB):
-        _say(f"  {counted(group.count, 'item')} died after {shop.ATTEMPTS} attempts: {group.error}", "red")
+    for group in reports.dead_groups(app, shop.BILL):
+        _say(f"  {counted(group.count, 'bill')} died after {shop.ATTEMPTS} attempts: {group.error}", "red")
+    mails, summaries = (sum(run.counts.done for run in reports.runs(app, job)) for job in (shop.MAIL, shop.SUMMARY))
+    _say(f"  They hold back only their own mails: {mails:,} are out. Summaries made too early: {summaries}.")
+    _report_history(app)
 
 
-def audit(app: App, months: Collection[str], customers: int) -> bool:
-    c = shop.invoices.c
-    query = select(c.month, func.count(), func.count(c.customer_id.distinct())).where(c.month.in_(months))
-    with app.database.read() as tx:
-        found = {month: (rows, billed) for month, rows, billed in tx.execute(query.group_by(c.month).order_by(c.month))}
-    for month, (rows, billed) in found.items():
-        _say(f"  {month}  {rows:,} invoices for {billed:,} customers")
-    total, right = sum(rows for rows, _ in found.values()), found == dict.fromkeys(months, (customers, customers))
+def _report_history(app: App) -> None:
+    latest = history(app, shop.MAIL, _UNLUCKY_CUSTOMER)[0]
+    why = f" ({latest.note})" if latest.note else ""
+    _say(f"  `cronfan history {shop.MAIL} {_UNLUCKY_CUSTOMER}` says of {latest.period}: {latest.outcome}{why}")
+
+
+def _report_records(app: App) -> None:
+    _report_history(app)
+    for entry in reports.audit(app):
+        _say(
+            f"  `cronfan audit` says: {entry.action} of {counted(entry.items, 'item')} of {entry.job}, by {entry.actor}"
+        )
+
+
+def check_books(app: App, months: Collection[str], customers: int) -> bool:
+    right, total = True, 0
+    for month in months:
+        (invoices, billed), (mails, mailed) = (_rows_and_customers(app, t, month) for t in (shop.invoices, shop.mails))
+        with app.database.read() as tx:
+            cents = tx.execute(select(func.sum(shop.invoices.c.cents)).where(shop.invoices.c.month == month)).scalar()
+            summed = list(tx.execute(select(shop.summaries.c.cents).where(shop.summaries.c.month == month)).scalars())
+        summary = " and ".join(f"{each / 100:,.2f}" for each in summed) or "nothing"
+        _say(
+            f"  {month}  {invoices:,} invoices for {billed:,} customers, {mails:,} mails; "
+            f"{(cents or 0) / 100:,.2f} EUR, and the summary says {summary}"
+        )
+        right &= {invoices, billed, mails, mailed} == {customers} and summed == [cents]
+        total += invoices
     if right:
-        _heading(f"{total:,} invoices: every customer was billed exactly once for every month.", "bold green")
+        _heading(
+            f"{total:,} invoices: every customer was billed and mailed exactly once for every month.", "bold green"
+        )
     else:
-        _heading(f"{total:,} invoices, which is wrong: each month should have one for each of {customers:,}.", "red")
+        _heading("That is wrong: each month needs one invoice and one mail per customer, and one right summary.", "red")
     return right
+
+
+def _rows_and_customers(app: App, table: Table, month: str) -> tuple[int, int]:
+    query = select(func.count(), func.count(table.c.customer_id.distinct())).where(table.c.month == month)
+    with app.database.read() as tx:
+        rows, customers = tx.execute(query).one()
+    return rows, customers
 
 
 def _say(line: str, style: str = "") -> None:
