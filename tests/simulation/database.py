@@ -71,4 +71,6 @@ class SteppingDatabase(Database):
 
 @cache
 def _tables_written(statement):
-    return _WRITE.findall(statement)
+    tables = _WRITE.findall(statement)
+    # The statement that completes an item after a handler's write may go straight to the driver.
+    return [*tables, "items"] if "writes" in tables else tables

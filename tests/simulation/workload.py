@@ -114,7 +114,9 @@ class Workload:
         except (Snooze, UsageError) as error:
             call.ending = "snoozed" if isinstance(error, Snooze) else "failed"
             raise
-        world.sleep(world.random.choice([0, 0, 0.2, 1, 4]))
+        world.sleep(seconds := world.random.choice([0, 0, 0.2, 1, 5]))
+        # Slow calls often fail, since they are the ones that commands catch running.
+        chance = 0.4 if seconds > 1 else self._chance
         if world.random.random() < 0.5:
             call.wrote, period = True, task.origin.period and task.origin.period.key
             row = {"job": task.origin.job.name, "period": period, "key": ctx.key, "generation": ctx.generation}
@@ -124,7 +126,7 @@ class Workload:
             ("rejected", "reject an item", 0.2, Reject(PLANNED)),
             ("snoozed", "snooze an item", 0.5, Snooze(1)),
         ):
-            if world.strikes(fault, self._chance * share):
+            if world.strikes(fault, chance * share):
                 call.ending = ending
                 raise error
         call.ending = "returned"
