@@ -89,6 +89,11 @@ class Deployment:
                 kill_tree(psutil.Process(worker.pid))
                 worker.wait()
 
+    def kill_and_restart(self, service):
+        kill_tree(psutil.Process(self.commands[service].pid))
+        self.commands[service].wait()
+        self._start(service, f"cronfan {service}")
+
     def warm_up(self, job):
         """Return once every worker process has handled items of this job, and all is idle again."""
         self.start_workers()

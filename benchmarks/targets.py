@@ -101,6 +101,24 @@ TARGETS = (
         "Three stages, against a lone job", "pipeline", "pipeline items/s", "lone items/s", "items/s", at_least=0.6
     ),
     *_against_itself("Memory, reading ten times the results", "results", "large MiB", "small MiB", "MiB", at_most=1.2),
+    *_against_itself(
+        "Many groups, against none", "groups", "many groups items/s", "ungrouped items/s", "items/s", at_least=0.5
+    ),
+    *_against_itself(
+        "A claim, many groups against ten", "groups", "many groups claim ms", "ten groups claim ms", "ms", at_most=2
+    ),
+    *_against_itself(
+        "A small group's wait, against a second", "groups", "small group longest ms", 1000, "ms", at_most=1
+    ),
+    *_against_itself("The last schedule's item, against a minute", "schedules", "last item s", 60, "s", at_most=1),
+    *_against_itself(
+        "Idle schedules, all against ten",
+        "schedules",
+        "all schedules statements/s",
+        "10 schedules statements/s",
+        "statements/s",
+        at_most=1.05,
+    ),
     *(
         Target(
             f"{action}, long history against short",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..systems import PREVIOUS, PROCESSES, SYSTEMS
-from . import history, idle, latency, million, pipeline, throughput
+from . import history, idle, latency, million, pipeline, tenants, throughput
 
 RABBITMQ, POSTGRES = "cronfan-rabbitmq", "cronfan-postgres"
 
@@ -69,6 +69,10 @@ SCENARIOS = {
         ),
         Scenario("pipeline", "Three stages against a lone job", pipeline.stages, (RABBITMQ, POSTGRES), long=True),
         Scenario("results", "Reading many results against few", pipeline.results, (POSTGRES,), long=True),
+        Scenario("groups", "A huge group and many small ones", tenants.groups, (RABBITMQ, POSTGRES), long=True),
+        Scenario(
+            "schedules", "Run-time schedules, due in one minute", tenants.schedules, (RABBITMQ, POSTGRES), long=True
+        ),
         Scenario("history", "A long history against a short one", history.history, (POSTGRES,), long=True),
         Scenario("idle", "500 idle jobs against 5", idle.idle_jobs, (RABBITMQ, POSTGRES), long=True),
     )

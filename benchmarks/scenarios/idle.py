@@ -20,11 +20,20 @@ def idle_jobs(system, servers, scale):
     }
 
 
+def count_statements(connection):
+    """Those of all other connections, from now on."""
+    connection.execute("SET pg_stat_statements.track = none")
+    connection.execute("CREATE EXTENSION pg_stat_statements")
+
+
+def statements(connection):
+    return connection.execute(_STATEMENTS).fetchone()[0]
+
+
 def _watch(system, servers, jobs, seconds):
     deployment = Deployment(system, servers, jobs=jobs, count_statements=True)
     with deployment, deployment.connect() as connection:
-        connection.execute("SET pg_stat_statements.track = none")
-        connection.execute("CREATE EXTENSION pg_stat_statements")
+        count_statements(connection)
         deployment.warm_up("append")
         wait_until_quiet(at_most=20, window=1)  # hundreds of queues take a while to declare
         groups = {
@@ -36,7 +45,7 @@ def _watch(system, servers, jobs, seconds):
 
         def counters():
             cpu = {f"{name} % of a core": cpu_seconds(group) * 100 for name, group in groups.items()}
-            return {"statements/s": connection.execute(_STATEMENTS).fetchone()[0], **cpu}
+            return {"statements/s": statements(connection), **cpu}
 
         before = counters()
         time.sleep(seconds)

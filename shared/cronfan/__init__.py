@@ -4,13 +4,14 @@ from cronfan.admin.amendments import Amendment, Consequence
 from cronfan.admin.controls import Backfill, Started
 from cronfan.admin.history import HistoryEntry
 from cronfan.admin.repairs import Repair
-from cronfan.admin.reports import RunReport
+from cronfan.admin.reports import RunReport, Schedule
 from cronfan.app import App
 from cronfan.context import Context
 from cronfan.durations import Duration
-from cronfan.errors import ConfigError, CronfanError, InvalidItem, Reject, SetupError, Snooze, UsageError
+from cronfan.errors import ConfigError, CronfanError, InvalidItem, Reject, SetupError, Snooze, Unavailable, UsageError
 from cronfan.hooks import DeadItem, FinishedRun
 from cronfan.job import Enqueued, ItemInfo, Job
+from cronfan.model.definition import Limit
 from cronfan.model.gaps import Gap
 from cronfan.model.item_states import ItemState
 from cronfan.model.run_states import Counts, RunState
@@ -40,6 +41,7 @@ __all__ = [
     "ItemInfo",
     "ItemState",
     "Job",
+    "Limit",
     "Period",
     "Progress",
     "Reject",
@@ -48,10 +50,12 @@ __all__ = [
     "RunReport",
     "RunState",
     "Scan",
+    "Schedule",
     "SetupError",
     "Snooze",
     "Started",
     "StoredItem",
+    "Unavailable",
     "UsageError",
     "include_name",
 ]

@@ -18,9 +18,9 @@ from cronfan.errors import ConfigError
 from cronfan.hooks import DEAD_HOOK, DeadItem, Event, hook_handler, is_hook
 from cronfan.job import Job
 from cronfan.model import followers
-from cronfan.model.definition import Definition
+from cronfan.model.definition import Definition, Limit
 from cronfan.model.handler import Handler
-from cronfan.model.options import HookOptions, JobOptions, define, define_hook
+from cronfan.model.options import HookOptions, JobOptions, define, define_hook, define_limit, outage_classes
 from cronfan.runtime.command import Command
 from cronfan.settings import load_settings
 from cronfan.store.db.database import Database
@@ -52,6 +52,7 @@ class App:
         self.session_factory = session_factory or Session
         self._wrappers: list[Callable[[Context], AbstractContextManager[Any]]] = []
         self._to_import = [include] if isinstance(include, str) else list(include)
+        self._limits: dict[str, Limit] = {}
         self._jobs: dict[str, Job[Any]] = {}
         self._drain: Callable[[], None] | None = None
         """Set by the test kit, where `job.wait` has to do the work that it waits for."""
@@ -85,7 +86,7 @@ class App:
         definition = define(name, options)
 
         def register(handler: Callable[..., Any], /) -> Job[Any]:
-            return self._add(name, Handler(name, handler), definition)
+            return self._add(name, Handler(name, handler, outage=outage_classes(options.get("outage"))), definition)
 
         return register
 
@@ -103,7 +104,15 @@ class App:
         definition = define(name, options)
         if definition.result:
             raise ConfigError(f"job {name!r}: a command has no result; a job that follows it gets its payload")
-        return self._add(name, Handler(name, Command(name, command, env=env, cwd=cwd, stdin=stdin)), definition)
+        program = Command(name, command, env=env, cwd=cwd, stdin=stdin)
+        return self._add(name, Handler(name, program, outage=outage_classes(options.get("outage"))), definition)
+
+    def limit(self, name: str, rate: str | None = None, concurrency: int | None = None) -> Limit:
+        """Make a limit for several jobs to share, across all workers. An outage holds all of them."""
+        limit = define_limit(name, rate, concurrency)
+        if self._limits.setdefault(name, limit) != limit:
+            raise ConfigError(f"limit {name!r} is defined twice, with different figures")
+        return limit
 
     @overload
     def on_dead(self, hook: DeadHook) -> DeadHook: ...

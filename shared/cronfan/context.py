@@ -37,6 +37,7 @@ class Context(ABC):
     cancelled: bool = False
     """Set when an operator stops this item. Whatever the handler does then, the item ends cancelled."""
     period: Period | None
+    group: str | None = None
     first_attempt_at: datetime
     namespace: str
 
@@ -45,16 +46,18 @@ class Context(ABC):
     output: str | None = None
     """Set by a command job, and stored with the attempt, as is `exit_code`."""
     _progress: tuple[float, float | None] | None = None
+    _salt: int | None = None
+    """With `again`, the item's id. A key that comes back after it was pruned starts from generation 0 once more."""
     _handling: str = ""
     """The job whose item this is. In a hook, `job` is the one that the hook reports on."""
 
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this item: hand it to the systems that the handler calls."""
-        parts = [self.namespace, self.job, self.period.key if self.period else None, self.key]
-        text = json.dumps(
-            [*parts, self.generation] if self.generation else parts, separators=(",", ":"), ensure_ascii=False
-        )
+        parts: list[object] = [self.namespace, self.job, self.period.key if self.period else None, self.key]
+        if self.generation or self._salt:
+            parts += [self.generation, self._salt] if self._salt else [self.generation]
+        text = json.dumps(parts, separators=(",", ":"), ensure_ascii=False)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def results(self, job: KeepsResults[T | None]) -> Iterator[tuple[str, T]]:

@@ -1,4 +1,4 @@
-"""Errors that cronfan raises, and the two that handlers raise to steer an item."""
+"""Errors that cronfan raises, and those that handlers raise to steer an item."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -48,6 +48,14 @@ class Snooze(Exception):
 
 class ResultsNotReady(Snooze):
     """The run whose results are read is open. Unlike other snoozes, these may go on without being a problem."""
+
+
+class Unavailable(Exception):
+    """Raised by a handler: its provider is down. The job is held until a probe succeeds, and no attempt is used."""
+
+    def __init__(self, reason: object, retry_after: Duration | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after = None if retry_after is None else to_seconds(retry_after, "retry_after", allow_zero=True)
 
 
 def did_you_mean(word: object, choices: Iterable[str]) -> str:

@@ -23,6 +23,7 @@ class Item:
     key: Key
     payload: Any = None
     cursor: Any = field(default=None, kw_only=True)
+    group: Key | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)

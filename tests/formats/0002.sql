@@ -25,10 +25,10 @@ CREATE TABLE cronfan_attempts (
 	exit_code INTEGER,
 	output TEXT
 );
-INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',8.01550004325690679252e-05,'Reject: no address','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',5.60340000106407387647e-05,'Reject: no address','Traceback (most recent call last):
 cronfan.errors.Reject: no address
 ',NULL,NULL);
-INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.07366000520414672791e-04,'TimeoutError: no answer','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',5.6423999978960637236e-05,'TimeoutError: no answer','Traceback (most recent call last):
 TimeoutError: no answer
 ',NULL,NULL);
 CREATE TABLE cronfan_audit (
@@ -47,6 +47,16 @@ INSERT INTO "cronfan_audit" VALUES(1,'2026-03-01 01:10:00.000000','alice','pytho
 INSERT INTO "cronfan_audit" VALUES(2,'2026-03-01 01:10:00.000000','alice','python','pause','app:on_dead',NULL,'{}',0,0);
 INSERT INTO "cronfan_audit" VALUES(3,'2026-03-01 01:10:00.000000','alice','python','pause','offers',NULL,'{}',0,0);
 INSERT INTO "cronfan_audit" VALUES(4,'2026-03-01 01:10:00.000000','alice','python','run','quotes','spring','{}',0,0);
+CREATE TABLE cronfan_changes (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
+	job VARCHAR(120) NOT NULL,
+	item_key VARCHAR(255) NOT NULL,
+	item_group VARCHAR(255),
+	payload TEXT NOT NULL,
+	trace TEXT,
+	created_at DATETIME NOT NULL,
+	due_at DATETIME NOT NULL
+);
 CREATE TABLE cronfan_durations (
 	job VARCHAR(120) NOT NULL,
 	up_to_ms BIGINT NOT NULL,
@@ -54,10 +64,30 @@ CREATE TABLE cronfan_durations (
 	seconds DOUBLE NOT NULL,
 	PRIMARY KEY (job, up_to_ms)
 );
-INSERT INTO "cronfan_durations" VALUES('expire',1,1,1.13647000034688971936e-04);
-INSERT INTO "cronfan_durations" VALUES('invoices',1,3,3.42370000907976645976e-04);
-INSERT INTO "cronfan_durations" VALUES('quotes',5,1,2.75581699952454073354e-03);
-INSERT INTO "cronfan_durations" VALUES('sync',1,1,5.6474000302841886878e-05);
+INSERT INTO "cronfan_durations" VALUES('expire',1,1,7.10260000005291658453e-05);
+INSERT INTO "cronfan_durations" VALUES('invoices',1,3,1.66928999988158466294e-04);
+INSERT INTO "cronfan_durations" VALUES('quotes',1,1,2.81378000011045514838e-04);
+INSERT INTO "cronfan_durations" VALUES('sync',1,1,3.83470000429042556788e-05);
+CREATE TABLE cronfan_group_checks (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
+	job VARCHAR(120) NOT NULL,
+	item_group VARCHAR(255) NOT NULL,
+	due_at DATETIME NOT NULL
+);
+CREATE TABLE cronfan_group_items (
+	item_id BIGINT NOT NULL,
+	job VARCHAR(120) NOT NULL,
+	item_group VARCHAR(255) NOT NULL,
+	admitted BOOLEAN DEFAULT 0 NOT NULL,
+	due_at DATETIME NOT NULL,
+	PRIMARY KEY (item_id)
+);
+CREATE TABLE cronfan_holds (
+	scope VARCHAR(130) NOT NULL,
+	held BOOLEAN DEFAULT 0 NOT NULL,
+	provider TEXT,
+	PRIMARY KEY (scope)
+);
 CREATE TABLE cronfan_items (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	run_id BIGINT NOT NULL,
@@ -77,19 +107,19 @@ CREATE TABLE cronfan_items (
 	"key" VARCHAR(255) NOT NULL,
 	payload TEXT NOT NULL,
 	last_error TEXT,
-	trace TEXT, generation INTEGER DEFAULT 0 NOT NULL, stopping BOOLEAN DEFAULT 0 NOT NULL, no_input BOOLEAN DEFAULT 0 NOT NULL, result TEXT, redo_followers TEXT,
+	trace TEXT, generation INTEGER DEFAULT 0 NOT NULL, stopping BOOLEAN DEFAULT 0 NOT NULL, no_input BOOLEAN DEFAULT 0 NOT NULL, result TEXT, redo_followers TEXT, item_group VARCHAR(255), own_period TEXT, again_from INTEGER, noted_recoveries INTEGER,
 	CONSTRAINT cronfan_items_state CHECK (state IN ('queued', 'running', 'done', 'dead', 'cancelled'))
 );
-INSERT INTO "cronfan_items" VALUES(1,4,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(2,1,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL);
-INSERT INTO "cronfan_items" VALUES(3,5,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(4,2,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(5,2,NULL,7079074888054493238,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','0f313740a3a6480487d26a2af473215d','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(7,6,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'offers','queued','spring','{"cents":1250}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','e66541f9aa924ecf84342ee799141adb','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(9,3,NULL,7079074888054493238,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(10,0,NULL,NULL,'2026-03-01 01:10:05.000000','2026-03-01 03:10:05.000000',NULL,NULL,NULL,0,0,0,0,'export','queued','order-7','{"order":7}',NULL,NULL,0,0,0,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(1,4,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(2,1,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(3,5,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(4,2,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(5,2,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','f2fba62d34a344deb6fcb101e71990d5','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(7,6,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'offers','queued','spring','{"cents":1250}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','726149a3416a41dca3d1bc344e2506d8','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(9,3,NULL,3925220136166979283,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(10,0,NULL,NULL,'2026-03-01 01:10:05.000000','2026-03-01 03:10:05.000000',NULL,NULL,NULL,0,0,0,0,'export','queued','order-7','{"order":7}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE cronfan_jobs (
 	name VARCHAR(120) NOT NULL,
 	definition TEXT NOT NULL,
@@ -100,16 +130,16 @@ CREATE TABLE cronfan_jobs (
 	rate_at DATETIME, feeds BOOLEAN DEFAULT 0 NOT NULL, needs_format_2 BOOLEAN DEFAULT 0 NOT NULL, fenced BOOLEAN DEFAULT 0 NOT NULL, awaits_upgrade BOOLEAN DEFAULT 0 NOT NULL,
 	PRIMARY KEY (name)
 );
-INSERT INTO "cronfan_jobs" VALUES('app:on_dead','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null}',0,1,NULL,NULL,NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('expire','{"timetable":{"schedule":3600,"timezone":"UTC","covers":null,"start":"2026-02-28T00:00:00Z"},"timezone":"UTC","catch_up":"latest","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[]}','2026-03-01 02:00:00.000000',NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('export','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,NULL,NULL,NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('invoices','{"timetable":{"schedule":"0 2 1 * *","timezone":"Europe/Prague","covers":"previous_month","start":"2026-01-31T23:00:00Z"},"timezone":"Europe/Prague","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":3,"delay":3600.0,"max_delay":3600.0,"jitter":0.0},"timeout":30.0,"concurrency":2,"rate":50.0,"deadline":3600.0,"keep":34560000.0,"has_source":true,"source_timeout":null,"finish_hook":"invoices:on_finish","dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-02","retired":[]}','2026-04-01 00:00:00.000000',NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('invoices:on_finish','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null}',0,1,NULL,NULL,NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('offers','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":"quotes","result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,0,1,0,0);
-INSERT INTO "cronfan_jobs" VALUES('quotes','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":true,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,1,1,1,0);
-INSERT INTO "cronfan_jobs" VALUES('statements','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":"invoices","after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,NULL,NULL,NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('sync','{"timetable":{"schedule":"30 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z"},"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[{"timetable":{"schedule":"0 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z"},"until":"2026-03-01T02:05:00Z"}]}','2026-03-01 02:00:00.000000',NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('totals','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":["quotes","offers"],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,0,1,1,0);
+INSERT INTO "cronfan_jobs" VALUES('app:on_dead','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null}',0,1,NULL,NULL,NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('expire','{"timetable":{"schedule":3600,"timezone":"UTC","covers":null,"start":"2026-02-28T00:00:00Z"},"timezone":"UTC","catch_up":"latest","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[]}','2026-03-01 02:00:00.000000',NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('export','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,NULL,NULL,NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('invoices','{"timetable":{"schedule":"0 2 1 * *","timezone":"Europe/Prague","covers":"previous_month","start":"2026-01-31T23:00:00Z"},"timezone":"Europe/Prague","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":3,"delay":3600.0,"max_delay":3600.0,"jitter":0.0},"timeout":30.0,"concurrency":2,"rate":50.0,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":3600.0,"keep":34560000.0,"has_source":true,"source_timeout":null,"finish_hook":"invoices:on_finish","dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-02","retired":[]}','2026-04-01 00:00:00.000000',NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('invoices:on_finish','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null}',0,1,NULL,NULL,NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('offers','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":"quotes","result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,0,1,0,0);
+INSERT INTO "cronfan_jobs" VALUES('quotes','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":true,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,1,1,1,0);
+INSERT INTO "cronfan_jobs" VALUES('statements','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":"invoices","after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,NULL,NULL,NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('sync','{"timetable":{"schedule":"30 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z"},"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[{"timetable":{"schedule":"0 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z"},"until":"2026-03-01T02:05:00Z"}]}','2026-03-01 02:00:00.000000',NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('totals','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":["quotes","offers"],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,0,1,1,0);
 CREATE TABLE cronfan_leader (
 	id INTEGER NOT NULL,
 	term BIGINT NOT NULL,
@@ -119,13 +149,14 @@ CREATE TABLE cronfan_leader (
 	expires_at DATETIME, format_2_term BIGINT, jobs_defined_at DATETIME,
 	PRIMARY KEY (id)
 );
-INSERT INTO "cronfan_leader" VALUES(1,2,5816013651559535092,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
+INSERT INTO "cronfan_leader" VALUES(1,2,8191004222628459654,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
 CREATE TABLE cronfan_limits (
 	name VARCHAR(130) NOT NULL,
 	rate_at DATETIME,
+	marks TEXT,
 	PRIMARY KEY (name)
 );
-INSERT INTO "cronfan_limits" VALUES('job:invoices','2026-03-01 01:10:00.060000');
+INSERT INTO "cronfan_limits" VALUES('job:invoices','2026-03-01 01:10:00.060000',NULL);
 CREATE TABLE cronfan_links (
 	parent VARCHAR(120) NOT NULL,
 	follower VARCHAR(120) NOT NULL,
@@ -212,6 +243,18 @@ ConnectionError: no second page
 INSERT INTO "cronfan_runs" VALUES(4,'expire','2026-03-01T01:00:00Z','time','UTC','2026-03-01 00:00:00.000000','2026-03-01 01:00:00.000000','2026-03-01 01:00:00.000000','succeeded','settled',1,0,0,NULL,NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 0, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL);
 INSERT INTO "cronfan_runs" VALUES(5,'sync','2026-03-01T01:00:00Z','time','UTC','2026-03-01 00:00:00.000000','2026-03-01 01:00:00.000000','2026-03-01 01:00:00.000000','succeeded','settled',1,0,0,NULL,NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 0, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL);
 INSERT INTO "cronfan_runs" VALUES(6,'offers','spring','label','UTC','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','running','open',1,0,0,NULL,NULL,NULL,0,0,NULL,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,1,0,NULL,NULL,NULL,NULL,NULL);
+CREATE TABLE cronfan_schedules (
+	job VARCHAR(120) NOT NULL,
+	name VARCHAR(255) NOT NULL,
+	timetable TEXT NOT NULL,
+	catch_up VARCHAR(12) NOT NULL,
+	payload TEXT NOT NULL,
+	changed_at DATETIME NOT NULL,
+	planned_timetable TEXT NOT NULL,
+	plan_cursor TEXT NOT NULL,
+	next_at DATETIME NOT NULL,
+	PRIMARY KEY (job, name)
+);
 CREATE TABLE cronfan_skips (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	job VARCHAR(120) NOT NULL,
@@ -221,8 +264,8 @@ CREATE TABLE cronfan_skips (
 	last_at DATETIME NOT NULL,
 	periods BIGINT NOT NULL,
 	reason VARCHAR(24) NOT NULL
-, timetable TEXT);
-INSERT INTO "cronfan_skips" VALUES(1,'expire','2026-02-28T00:00:00Z','2026-03-01T00:00:00Z','2026-02-28 00:00:00.000000','2026-03-01 00:00:00.000000',25,'catch_up','{"schedule":3600,"timezone":"UTC","covers":null,"start":"2026-02-28T00:00:00Z"}');
+, timetable TEXT, schedule VARCHAR(255));
+INSERT INTO "cronfan_skips" VALUES(1,'expire','2026-02-28T00:00:00Z','2026-03-01T00:00:00Z','2026-02-28 00:00:00.000000','2026-03-01 00:00:00.000000',25,'catch_up','{"schedule":3600,"timezone":"UTC","covers":null,"start":"2026-02-28T00:00:00Z"}',NULL);
 CREATE TABLE cronfan_version (
 	version_num VARCHAR(32) NOT NULL,
 	CONSTRAINT cronfan_version_pkc PRIMARY KEY (version_num)
@@ -240,16 +283,21 @@ CREATE TABLE cronfan_workers (
 	heartbeat_at DATETIME NOT NULL, format INTEGER DEFAULT 1 NOT NULL,
 	PRIMARY KEY (id)
 );
-CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
 CREATE UNIQUE INDEX cronfan_runs_period ON cronfan_runs (job, period);
-CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
 CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
-CREATE UNIQUE INDEX cronfan_items_key ON cronfan_items (job, "key", run_id);
+CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
+CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
 CREATE INDEX cronfan_items_by_state ON cronfan_items (job, state, run_id, id);
+CREATE UNIQUE INDEX cronfan_items_key ON cronfan_items (job, "key", run_id);
 CREATE INDEX cronfan_outbox_due ON cronfan_outbox (job, lane, due_at, id);
 CREATE INDEX cronfan_attempts_by_item ON cronfan_attempts (item_id, id);
 CREATE INDEX cronfan_skips_by_time ON cronfan_skips (job, last_at);
 CREATE INDEX cronfan_runs_stale ON cronfan_runs (stale_since);
+CREATE INDEX cronfan_group_items_in_line ON cronfan_group_items (job, item_group, admitted, due_at, item_id);
+CREATE INDEX cronfan_group_checks_due ON cronfan_group_checks (job, due_at, id);
+CREATE INDEX cronfan_changes_in_order ON cronfan_changes (job, id);
+CREATE INDEX cronfan_changes_by_key ON cronfan_changes (job, item_key);
+CREATE INDEX cronfan_schedules_due ON cronfan_schedules (job, next_at);
 CREATE INDEX cronfan_audit_by_job ON cronfan_audit (job, id);
 CREATE INDEX cronfan_new_inputs_by_state ON cronfan_new_inputs (state, job, run_id);
 DELETE FROM "sqlite_sequence";

@@ -132,7 +132,9 @@ class Operator:
         return job and Order("resume", job.name, {"skip_missed": self._random.random() < 0.5})
 
     def cancel(self):
-        states = self._random.choice([("running",), ("running",), ("queued", "dead"), ("queued", "running", "dead", "done")])
+        states = self._random.choice(
+            [("running",), ("running",), ("queued", "dead"), ("queued", "running", "dead", "done")]
+        )
         how = self._random.choice([{}, {}, {}, {"running": True}, {"state": "queued"}, {"state": "dead"}])
         if order := self._on_items("cancel", self._awaits_redo, all=True, **how):
             return order
@@ -142,7 +144,9 @@ class Operator:
         if self._last and self._last.action == "cancel" and self._random.random() < 0.3:
             selection = {name: self._last[name] for name in ("period", "keys")}
             return Order("retry", self._last.job, selection | {"state": "cancelled"})
-        if order := self._on_items("retry", lambda item: item.state == "running" and item.cancelling, state="cancelled"):
+        if order := self._on_items(
+            "retry", lambda item: item.state == "running" and item.cancelling, state="cancelled"
+        ):
             return order
         state = self._random.choice(["dead", "cancelled"])
         if self._random.random() < 0.3:

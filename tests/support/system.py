@@ -18,6 +18,7 @@ from cronfan.admin.reports import Selection
 from cronfan.admin.status import status
 from cronfan.store import schema
 from cronfan.store.db.database import Database
+from cronfan.store.dialects.interface.driver import Begin
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -157,6 +158,10 @@ class System:
         with self.app.database.engine().begin() as connection:
             result = connection.execute(text(statement), parameters)
             return [tuple(row) for row in result] if result.returns_rows else None
+
+    def app_engine(self):
+        """For transactions like an app's own, which cronfan's deadlines do not cut short."""
+        return self.app.database.engine(Begin.HANDLER)
 
     def notes(self, event=None):
         path = self.folder / "notes"

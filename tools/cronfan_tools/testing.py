@@ -142,11 +142,17 @@ class Harness:
         return reports.runs(self.app, _name(job), limit=2**31 - 1)
 
     def items(
-        self, job: Job[Any] | str, *, period: str | None = None, state: str | None = None, key: str | None = None
+        self,
+        job: Job[Any] | str,
+        *,
+        period: str | None = None,
+        state: str | None = None,
+        key: str | None = None,
+        group: str | None = None,
     ) -> list[StoredItem]:
         """Newest first, as `cronfan items` lists them."""
         wanted = ItemState(state) if state else None
-        return reports.items(self.app, Selection(_name(job), period, key), state=wanted, limit=2**31 - 1)
+        return reports.items(self.app, Selection(_name(job), period, key, group=group), state=wanted, limit=2**31 - 1)
 
     def audit(self, job: Job[Any] | str | None = None) -> list[AuditEntry]:
         """Newest first, as `cronfan audit` lists them."""
@@ -177,7 +183,14 @@ class Harness:
         return len(due)
 
     def _run_items(self) -> int:
-        return sum(self._run_batch(name, None).used for name in self._jobs_with_work())
+        """One batch of each job, but none while a job of a higher priority gets on."""
+        waiting = [self.app.jobs[name] for name in self._jobs_with_work()]
+        for priority in sorted({job.definition.priority for job in waiting}, reverse=True):
+            if used := sum(
+                self._run_batch(job.name, None).used for job in waiting if job.definition.priority == priority
+            ):
+                return used
+        return 0
 
     def _jobs_with_work(self) -> Collection[str]:
         with self.database.read() as tx:
@@ -186,11 +199,12 @@ class Harness:
     def _run_batch(self, name: str, ids: Sequence[int] | None) -> Claim:
         job = self.app.jobs[name]
         claim, tasks = self._store.claim(job, _BATCH, ids)
+        self._throttled_until.pop(name, None)
         for task in tasks:
             self._execute(task)
         if tasks:
             self._store.record(name, tasks)
-        elif claim.wait is not None:
+        elif claim.wait is not None and (claim.wait or not claim.used):
             self._throttled_until[name] = self.now + timedelta(seconds=claim.wait, microseconds=1)
         return claim
 

@@ -27,6 +27,7 @@ _REPEAT_WARNING_SECONDS = 300
 @dataclass
 class _Job:
     may_claim_ahead: bool
+    priority: int = 0
     ahead: int = 0
     """How many of its items may wait for a thread."""
     seconds: float | None = None
@@ -43,9 +44,18 @@ class Policy:
     `free` is the number of idle threads, less the number of items that wait for one. `ready` counts those items.
     """
 
-    def __init__(self, threads: int, jobs: Mapping[str, bool], warn_after: float, now: float) -> None:
+    def __init__(
+        self,
+        threads: int,
+        jobs: Mapping[str, bool],
+        warn_after: float,
+        now: float,
+        priorities: Mapping[str, int] | None = None,
+    ) -> None:
         self._threads, self._warn_after = threads, warn_after
-        self._jobs = {name: _Job(may_claim_ahead) for name, may_claim_ahead in jobs.items()}
+        self._jobs = {
+            name: _Job(may_claim_ahead, (priorities or {}).get(name, 0)) for name, may_claim_ahead in jobs.items()
+        }
         self._held = 0
         self._active_at = now
         """When an item was last claimed or finished."""
@@ -53,10 +63,10 @@ class Policy:
         self._ready_before, self._counted_at = 0, now
 
     def order(self, waiting: Iterable[str], now: float) -> tuple[list[str], float]:
-        """The jobs to claim from now, the one with the fewest items here first, and the seconds until the next."""
+        """The jobs to claim from now, by priority and then by the fewest items here, and the seconds until the next."""
         jobs = {name: self._jobs[name] for name in waiting}
         due = [name for name, job in jobs.items() if job.not_before <= now]
-        due.sort(key=lambda name: (jobs[name].held, jobs[name].claimed_at))
+        due.sort(key=lambda name: (-jobs[name].priority, jobs[name].held, jobs[name].claimed_at))
         return due, min((job.not_before - now for job in jobs.values() if job.not_before > now), default=math.inf)
 
     def claim_size(self, name: str, free: int, jobs_left: int) -> int:
@@ -66,6 +76,15 @@ class Policy:
             return min(ahead + math.ceil(free / jobs_left), MAX_BATCH)
         # A claim costs a round trip whatever its size, so it waits until half of the items ahead have started.
         return ahead + free if ahead + free >= ahead / 2 else 0
+
+    def equals(self, names: Sequence[str]) -> int:
+        """How many of these jobs, which are in their order, have the first one's priority and so share threads."""
+        return sum(self._jobs[name].priority == self._jobs[names[0]].priority for name in names)
+
+    def overtakes(self, name: str, next_to_start: str | None) -> int:
+        """How many of the job's items may go in front of the lesser ones that wait for a thread."""
+        job = self._jobs[name]
+        return max(job.ahead, 1) if next_to_start and self._jobs[next_to_start].priority < job.priority else 0
 
     def claimed(self, name: str, size: int, count: int, wait: float | None, now: float) -> None:
         """`wait` is for how long the job is to be left alone, because of its limit or an error."""

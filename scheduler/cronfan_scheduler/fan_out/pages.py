@@ -37,10 +37,11 @@ def read_pages(
             if not isinstance(item, Item):
                 raise InvalidItem(f"a source yields Item(key, payload), not {type(item).__name__}")
             row = job._encode(item.key, item.payload)
+            group = None if item.group is None else job._group(item.group)
             with buffer.lock:
                 if buffer.closed.is_set():
                     return
-                if buffer.add(item, row):
+                if buffer.add(item, row, group):
                     yield buffer.page()
                     buffer.clear()
     except GeneratorExit:
@@ -74,7 +75,9 @@ def _items(job: Job[Any], scan: Scan) -> Iterator[Any]:
     if inspect.iscoroutine(listed):
         listed = asyncio.run(listed)
     if keyset.is_query(listed):
-        listed = keyset.page_through(scan.session, listed, scan.after, PAGE_ITEMS)
+        listed = keyset.page_through(
+            scan.session, listed, scan.after, PAGE_ITEMS, grouped=bool(job.definition.per_group)
+        )
     elif isinstance(listed, AsyncIterator):
         listed = _from_async(listed)
     elif not isinstance(listed, Iterable):

@@ -9,6 +9,7 @@ from typing import Any
 
 from cronfan import App, Job, Reject, Scan, Snooze
 from cronfan.errors import InvalidItem, ResultsNotReady
+from cronfan.model.definition import Definition
 from cronfan.model.run_states import Stage
 from cronfan.model.text import error_text, traceback_text
 from cronfan.retry import Retry
@@ -60,13 +61,13 @@ def fan_out(term: Term, app: App, run_id: int, token: int, *, enforce_timeout: b
                 job,
                 Scan(run.period, session, load_cursor(run.scan_cursor), run.job),
                 run.scan_cursor,
-                lambda page: _store(term, run_id, token, page),
+                lambda page: _store(term, job.definition, run_id, token, page),
                 enforce_timeout=enforce_timeout,
             )
         ) as pages,
     ):
         for page in pages:
-            if not _store(term, run_id, token, page):
+            if not _store(term, job.definition, run_id, token, page):
                 return
             if page.error is None or isinstance(page.error, Snooze) or term.database.is_outage(page.error, since=began):
                 continue
@@ -86,14 +87,15 @@ def fail_scan(term: Term, retry: Retry, run_id: int, token: int, error: str, tra
             run_transitions.abandon_scan(tx, run, error)
 
 
-def _store(term: Term, run_id: int, token: int, page: Page) -> bool:
+def _store(term: Term, definition: Definition, run_id: int, token: int, page: Page) -> bool:
     with term.write() as tx:
         if (run := _still_held(tx, run_id, token)) is None or not _follows_on(tx, run, page):
             return False
         if (job := jobs.get(tx, run.job)) and not job.may_run:
             run_transitions.suspend_scan(tx, run)
             return False
-        added = len(inserts.add(tx, inserts.Batch(run.job, page.rows, run.id)))
+        batch = inserts.Batch(run.job, page.rows, run.id)
+        added = len(inserts.add(tx, inserts.grouped(batch, page.groups, definition) if page.groups else batch))
         if page.rows:
             run = run_transitions.advance_scan(tx, run, page.cursor, added=added > 0)
         if added and run.life.reopened:

@@ -1,4 +1,4 @@
-"""Finishing what others began: repairs whose command died, and followers that have yet to hear of their parents."""
+"""Finishing what others began: killed repairs, followers that are behind, changes, run-time schedules and groups."""
 
 import logging
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from cronfan.model.run_states import RunState, Stage
 from cronfan.model.schedules.trigger import INSTANT
 from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import (
+    admission,
     audit,
+    changes,
     feeding,
     item_changes,
     jobs,
@@ -21,6 +23,7 @@ from cronfan.store import (
     repairs,
     run_transitions,
     runs,
+    schedules,
     skips,
     upgrades,
 )
@@ -118,6 +121,18 @@ def _catch_up_follower(tx: Tx, row: Any) -> bool:
     return bool(times)
 
 
+def _fold_changes(tx: Tx, row: Any) -> bool:
+    return changes.fold(tx, row.name) > 0
+
+
+def _plan_schedules(tx: Tx, row: Any) -> bool:
+    return schedules.plan(tx, row.name, jobs.definition_or_default(tx, row.name)) > 0
+
+
+def _admit(tx: Tx, row: Any) -> bool:
+    return admission.admit(tx, row.name, jobs.definition_or_default(tx, row.name)) > 0
+
+
 _STEPS: dict[LooseEnd, Callable[[Tx, Any], bool]] = {
     LooseEnd.HOLD: _hold_or_release,
     LooseEnd.REPAIR: _continue_repair,
@@ -125,4 +140,7 @@ _STEPS: dict[LooseEnd, Callable[[Tx, Any], bool]] = {
     LooseEnd.NEW_INPUT: _redo_after_its_attempt,
     LooseEnd.FED_RUN: _end_feeding,
     LooseEnd.FOLLOWER: _catch_up_follower,
+    LooseEnd.CHANGE: _fold_changes,
+    LooseEnd.SCHEDULE: _plan_schedules,
+    LooseEnd.GROUP: _admit,
 }

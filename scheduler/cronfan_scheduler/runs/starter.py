@@ -47,13 +47,13 @@ def _start_job(tx: Tx, name: str) -> list[Run]:
 
 
 def _start(tx: Tx, run: Run, definition: Definition) -> bool:
-    unfinished = [parent for parent in pipelines.parents(tx, run) if parent.life.is_open] if definition.parents else []
-    if any(parent.life.reopened for parent in unfinished):
+    parents = pipelines.parents(tx, run) if definition.parents else []
+    if any(parent.life.is_open and parent.life.reopened for parent in parents):
         # The parent is being repaired, and this run would read half of that.
         return False
     run = run_transitions.start(tx, run, scan=definition.has_source)
-    if unfinished:
-        # It was made by hand before its parent had ended.
+    if any(parent.life.is_open or parent.half_repaired for parent in parents):
+        # It was made by hand before its parent had ended, or the parent's repair did not succeed.
         run = run_transitions.mark_stale(tx, run)
     if not definition.has_source:
         inserts.add(tx, inserts.Batch(run.job, [(run.period.key, "null")], run.id))

@@ -63,6 +63,11 @@ def redo(
         _check_redo(tx, match, everything)
         request = Request(Action.REDO, match, tuple(ItemState) if match.stale else (ItemState.DONE,))
         request = replace(request, followers=tuple(sorted(_named(tx, match.job, followers))))
+        for name in (match.job, *request.followers):
+            if definition_of(catalog, tx, name).ordered:
+                raise UsageError(
+                    f"The job {name!r} is ordered, and a redone item would run after later ones of its group"
+                )
         counts, found = _reach(tx, request)
         if len(counts) > 1 and not everything and not match.stale:
             raise UsageError(f"That matches done items in {len(counts)} periods. Name one with --period, or add --all")
@@ -146,7 +151,9 @@ def dismiss(catalog: Catalog, job: str, period: str | None, *, by: Actor | None 
 
 def _check_redo(tx: Tx, match: Filter, everything: bool) -> None:
     if not everything and match == Filter(match.job):
-        raise UsageError("Say what to redo, with --period, --key, --keys-from, --error, --id or --stale, or else --all")
+        raise UsageError(
+            "Say what to redo, with --period, --key, --keys-from, --group, --error, --id or --stale, or else --all"
+        )
     if match.stale and any(not link.each for link in links.to_follower(tx, match.job)):
         raise UsageError(f"The runs of {match.job} are stale as a whole, so name one with --period instead of --stale")
     if match.run_id:
@@ -196,16 +203,11 @@ def _downstream(tx: Tx, job: str) -> Iterator[Link]:
         yield from _downstream(tx, link.follower)
 
 
-def _fed_jobs(tx: Tx, job: str) -> set[str]:
-    """The job, and all that it reaches through `each` alone."""
-    return {job}.union(*(_fed_jobs(tx, link.follower) for link in links.from_parent(tx, job) if link.each))
-
-
 def _named(tx: Tx, job: str, followers: Followers) -> set[str]:
     if followers is None or followers == "none":
         return set()
     if followers == "all":
-        return _fed_jobs(tx, job) - {job}
+        return links.fed_jobs(tx, job) - {job}
     listed = [followers] if isinstance(followers, str | Named) else followers
     named, downstream = {each.name if isinstance(each, Named) else each for each in listed}, list(_downstream(tx, job))
     for name in sorted(named):
@@ -221,7 +223,7 @@ def _named(tx: Tx, job: str, followers: Followers) -> set[str]:
 def _consequences(tx: Tx, request: Request, redone: Iterable[Run | None]) -> list[Consequence]:
     """`redone` has None for the job's enqueued items."""
     job, attempted, outdated = request.match.job, Counter[str](), set()
-    fed, downstream = _fed_jobs(tx, job), list(_downstream(tx, job))
+    fed, downstream = links.fed_jobs(tx, job), list(_downstream(tx, job))
     for run in redone:
         match = replace(request.match, run_id=run.id if run else NO_RUN)
         for name in {link.follower for link in downstream}:

@@ -17,7 +17,7 @@ from cronfan.model.schedules.timetable import due_at
 from cronfan.model.schedules.trigger import INSTANT
 from cronfan.model.text import utc_text
 from cronfan.sources import key_text
-from cronfan.store import audit, jobs, links, pipelines, run_transitions, runs
+from cronfan.store import audit, holds, jobs, links, pipelines, run_transitions, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.runs import Kind, Run
 
@@ -164,7 +164,7 @@ def pause(catalog: Catalog, job: str, *, by: Actor | None = None) -> None:
 def resume(
     catalog: Catalog, job: str, *, skip_missed: bool = False, dry_run: bool = False, by: Actor | None = None
 ) -> Gap | None:
-    """Returns the owed periods. They follow `catch_up`, or with `skip_missed` become a recorded skip."""
+    """Also lifts an outage hold. Returns the owed periods, which follow `catch_up` or, if asked, become a skip."""
     if dry_run:
         with catalog.database.read() as tx:
             definition_of(catalog, tx, job)
@@ -176,7 +176,7 @@ def resume(
             )
 
     def go_on(tx: Tx) -> Gap | None:
-        lock_job(catalog, tx, job)
+        holds.lift(tx, lock_job(catalog, tx, job).scope(job))
         stored, missed = jobs.locked(tx, job), []
         if cursor := stored.cursor:
             timetable = stored.definition.timetable

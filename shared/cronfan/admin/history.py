@@ -103,7 +103,7 @@ def _what_counts_prove(run: Run, counts: Counts) -> str:
 
 
 def _skipped(tx: Tx, job: str, limit: int) -> Iterator[Dated]:
-    for skip in skips.newest(tx, job, limit):
+    for skip in skips.newest(tx, job, limit, own=True):
         name = _span(skip.first, skip.last)
         yield skip.last_at, HistoryEntry(name, "skipped", note=f"Reason: {skip.reason}", periods=skip.count)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from cronfan.model.item_states import ItemState
+from cronfan.model.item_states import PARKED, ItemState
 from cronfan.model.run_states import RunState
 from cronfan.store import (
     audit,
@@ -110,7 +110,9 @@ def _change_items(tx: Tx, repair: Stored) -> Progress:
     locked = [item for item in locked if item.state in request.states]
     if request.action is Action.CANCEL:
         changed = _cancel(tx, locked, stop=request.stop_running)
-        progress = _note_outbox_rows(progress, [item.due_at for item in locked if item.state == ItemState.QUEUED])
+        progress = _note_outbox_rows(
+            progress, [item.due_at for item in locked if item.state == ItemState.QUEUED and item.due_at != PARKED]
+        )
     elif request.action is Action.RETRY:
         changed = _retry(tx, request.match.job, locked)
     else:

@@ -143,7 +143,7 @@ def _store(tx: Tx, request: Request, who: Actor, options: dict[str, Any], deferr
     match = request.match
     period = runs.get(tx, match.run_id).period.key if match.run_id else None
     filters = {"keys": match.keys, "error": match.error or match.exact_error, "id": match.item_id, "stale": match.stale}
-    entry_id = audit.add(tx, who, request.action, match.job, period, filters | options)
+    entry_id = audit.add(tx, who, request.action, match.job, period, filters | {"group": match.group} | options)
     repairs.add(tx, entry_id, request, deferred=deferred)
     return entry_id
 

@@ -1,7 +1,8 @@
 """Runs and items as operators see them."""
 
+import json
 from dataclasses import dataclass, fields, is_dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from cronfan.admin.catalog import Catalog, definition_of, find_run, run_of
@@ -13,9 +14,10 @@ from cronfan.model.schedules import Period
 from cronfan.model.text import MAX_ERROR_CHARS, storable, utc_text
 from cronfan.sources import key_text
 from cronfan.store import audit as audit_store
-from cronfan.store import inserts, jobs, new_inputs, skips
+from cronfan.store import changes, inserts, jobs, new_inputs, skips
 from cronfan.store import items as item_store
 from cronfan.store import runs as run_store
+from cronfan.store import schedules as schedule_store
 from cronfan.store.counting import Cap
 from cronfan.store.db.transaction import Tx
 from cronfan.store.items import Attempt, ErrorGroup, Filter, Position, StoredItem
@@ -38,6 +40,7 @@ class Selection:
     exact_error: str | None = None
     item_id: int | None = None
     stale: bool = False
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,18 @@ class RunReport:
     dismissed: bool = False
     traceback: str | None = None
     """Of the source's last failure."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One that `job.set_schedule` has set."""
+
+    name: str
+    schedule: str | timedelta
+    timezone: str
+    payload: Any
+    catch_up: str
+    next_at: datetime | None
 
 
 def runs(
@@ -106,6 +121,27 @@ def _run_reports(tx: Tx, job: str, found: list[Run], definition: Definition, cap
         )
 
     return [report(each, each.period) for each in found]
+
+
+def schedules(catalog: Catalog, job: str, *, limit: int | None = None) -> list[Schedule]:
+    with catalog.database.survey() as tx:
+        found = schedule_store.of_job(tx, job, limit)
+        if not found:
+            definition_of(catalog, tx, job)
+
+    def report(stored: schedule_store.Stored) -> Schedule:
+        times = stored.timetable.schedule
+        schedule = times if isinstance(times, str) else timedelta(seconds=times)
+        payload = json.loads(stored.payload)
+        return Schedule(stored.name, schedule, stored.timetable.timezone, payload, stored.catch_up, stored.next_at)
+
+    return list(map(report, found))
+
+
+def is_coming(catalog: Catalog, job: str, key: str) -> bool:
+    """Whether `again` is yet to make the enqueued item with this key run once more."""
+    with catalog.database.read() as tx:
+        return changes.is_coming(tx, job, key)
 
 
 def skipped(catalog: Catalog, job: str, *, limit: int = 20) -> list[Skip]:
@@ -196,6 +232,7 @@ def item_filter(catalog: Catalog, tx: Tx, selection: Selection) -> Filter:
         None if selection.exact_error is None else storable(selection.exact_error, MAX_ERROR_CHARS),
         selection.item_id,
         selection.stale,
+        None if selection.group is None else key_text(selection.group, "group"),
     )
 
 
@@ -214,6 +251,8 @@ def plain(value: Any) -> Any:
         return [plain(each) for each in value]
     if isinstance(value, dict):
         return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     return utc_text(value) if isinstance(value, datetime) else value
 
 

@@ -1,6 +1,6 @@
 """The state of the whole system, read from the database alone, so that it is right while no scheduler runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
@@ -16,7 +16,7 @@ from cronfan.model.gaps import Gap, joined
 from cronfan.model.problems import Kind, Problem
 from cronfan.model.schedules import Period, Timetable
 from cronfan.model.schedules.timetable import due_at
-from cronfan.store import durations, jobs, links, runs, waiting
+from cronfan.store import durations, groups, jobs, links, runs, waiting
 from cronfan.store.counting import Cap
 from cronfan.store.db.transaction import Tx
 from cronfan.store.durations import Histogram
@@ -32,6 +32,23 @@ class Leader:
     term: int
     elected_at: datetime | None
     expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class GroupBacklog:
+    group: str
+    parked: int
+
+
+@dataclass(frozen=True)
+class LimitUse:
+    name: str
+    rate: float | None
+    """In starts per second."""
+    concurrency: int | None
+    jobs: list[str]
+    running: int
+    queued: int
 
 
 @dataclass(frozen=True)
@@ -65,6 +82,8 @@ class JobStatus:
     waiting: list[Waiting] = field(default_factory=list)
     """With `after`: the periods that have no run yet, and the jobs that must succeed first."""
     problems: list[Problem] = field(default_factory=list)
+    groups: list[GroupBacklog] = field(default_factory=list)
+    """With `per_group`: those in which the most items wait."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +94,11 @@ class Status:
     now: datetime
     problems: list[Problem] = field(default_factory=list)
     """Those that concern every job. Each job lists its own."""
+    limits: list[LimitUse] = field(default_factory=list)
 
 
-def status(catalog: Catalog, cap: Cap | None = None) -> Status:
-    """The jobs behind hooks are listed only while they have problems."""
+def status(catalog: Catalog, cap: Cap | None = None, *, most_groups: int = 0) -> Status:
+    """The jobs behind hooks are listed only while they have problems. Finding the largest groups counts them all."""
     coded, database = catalog.definitions(), catalog.database
     with database.survey() as tx:
         seen = survey(tx, coded, database.settings.lease_seconds, cap)
@@ -89,6 +109,8 @@ def status(catalog: Catalog, cap: Cap | None = None) -> Status:
             job = _with_figures(seen, name, takers[name], waiting.of_job(tx, name) if name in followers else [])
             job, gap = _with_schedule(tx, job, seen.stored.get(name), coded.get(name))
             facts[name] = replace(its, error=job.error, first_owed=(gap.first.key, due_at(gap.first)) if gap else None)
+            if most_groups and its.definition.per_group and job.queued:
+                job = replace(job, groups=[GroupBacklog(*each) for each in groups.largest(tx, name, most_groups)])
             listed.append(job)
     found, lease = problems.find(replace(seen.facts, jobs=facts), seen.now), seen.lease
     return Status(
@@ -97,6 +119,7 @@ def status(catalog: Catalog, cap: Cap | None = None) -> Status:
         [_with_problems(job, found.jobs[job.name]) for job in listed if found.jobs[job.name] or not is_hook(job.name)],
         seen.now,
         found.system,
+        _limits(seen),
     )
 
 
@@ -118,6 +141,19 @@ def owed_gaps(catalog: Catalog, job: str) -> list[Gap]:
 def histograms(catalog: Catalog) -> dict[str, Histogram]:
     with catalog.database.read() as tx:
         return durations.read(tx)
+
+
+def _limits(seen: Survey) -> list[LimitUse]:
+    sharing = defaultdict(list)
+    for name, job in seen.facts.jobs.items():
+        if job.definition.limit and (job.in_code or not job.orphaned):
+            sharing[job.definition.limit].append(name)
+    uses = []
+    for limit, names in sharing.items():
+        backlogs = [seen.facts.jobs[name].backlog for name in names]
+        running, queued = sum(each.running for each in backlogs), sum(each.queued for each in backlogs)
+        uses.append(LimitUse(limit.name, limit.rate, limit.concurrency, names, running, queued))
+    return uses
 
 
 def _as_planned(

@@ -10,7 +10,7 @@ from cronfan.hooks import is_hook
 from cronfan.model.definition import Definition
 from cronfan.model.facts import Backlog, Facts, Failures, Holding, JobFacts, Movement, OpenRuns, Process
 from cronfan.model.problems import MOST_RUNS
-from cronfan.store import backlog, durations, evidence, jobs, leader, new_inputs, upgrades, workers
+from cronfan.store import backlog, durations, evidence, groups, holds, jobs, leader, new_inputs, upgrades, workers
 from cronfan.store.counting import Cap
 from cronfan.store.db.transaction import Tx
 from cronfan.store.durations import Histogram
@@ -48,10 +48,14 @@ def survey(tx: Tx, coded: Mapping[str, Definition], lease_seconds: float, cap: C
         stale[each.job].append(each)
     definitions = {name: _definition(stored.get(name), coded.get(name)) for name in sorted({*coded, *stored})}
     active = {name for name, row in stored.items() if name in open_runs or _has_work(row, backlogs[name], now)}
+    held, left_to_leader = holds.in_force(tx), evidence.left_to_leader(tx)
     parents = {parent for name in active for parent in definitions[name][0].parents}
-    movements = evidence.movements(tx, sorted(active | parents))
+    rivals = {name for name, (its, _) in definitions.items() if its.limit or its.priority}
+    movements = evidence.movements(tx, sorted({*active, *parents, *rivals, *left_to_leader}))
 
     def facts_of(name: str, row: StoredJob | None) -> JobFacts:
+        definition, figures = definitions[name][0], backlogs.get(name) or Backlog()
+        intake_due_at, admission_due_at = left_to_leader.get(name, (None, None))
         return JobFacts(
             *definitions[name],
             in_code=name in coded,
@@ -61,11 +65,15 @@ def survey(tx: Tx, coded: Mapping[str, Definition], lease_seconds: float, cap: C
             is_hook=is_hook(name),
             plan_due_at=row.next_at if row else None,
             usual_seconds=histograms[name].slower_seconds if name in histograms else 0,
-            backlog=backlogs.get(name) or Backlog(),
+            backlog=figures,
             movement=movements.get(name) or Movement(),
             open_runs=open_runs.get(name) or OpenRuns(),
             failures=failures.get(name) or Failures(),
             stale=stale.get(name, ()),
+            hold=held.get(definition.scope(name)),
+            blocked_groups=groups.blocked(tx, name, MOST_RUNS + 1) if definition.ordered and figures.dead else (),
+            intake_due_at=intake_due_at,
+            admission_due_at=admission_due_at,
         )
 
     facts = Facts(

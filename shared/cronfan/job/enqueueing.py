@@ -11,9 +11,10 @@ from cronfan.admin.actors import Actor, actor
 from cronfan.durations import Duration, to_seconds
 from cronfan.errors import InvalidItem, UsageError
 from cronfan.job.base import JobBase
+from cronfan.model import followers
 from cronfan.runtime import tracing
 from cronfan.sources import Item, Key, key_text
-from cronfan.store import inserts
+from cronfan.store import changes, inserts
 from cronfan.store.db.callers import callers_transaction
 from cronfan.store.db.transaction import Tx
 
@@ -22,6 +23,7 @@ Payload = TypeVar("Payload")
 
 class Enqueued(NamedTuple):
     id: int
+    """With `again`, 0 until the scheduler has made the key's first item."""
     created: bool
     """False if the job already had an item with this key."""
 
@@ -35,22 +37,32 @@ class Enqueueing(JobBase, Generic[Payload]):
         session: object = None,
         run_at: datetime | None = None,
         delay: Duration | None = None,
+        group: Key | None = None,
+        again: bool = False,
         period: str | None = None,
         by: str | Actor | None = None,
     ) -> Enqueued:
         """Store one item. With `session`, it commits or rolls back with the caller's transaction.
 
+        With `again`, a known key runs once more, with this payload.
         With `period`, the item is added to that run, and the audit trail names `by`.
         """
         if period is not None and key is None:
             raise UsageError(f"job {self.name!r}: an item of a period needs its key, or a repeat would add it twice")
+        if again and (key is None or period is not None):
+            raise UsageError(f"job {self.name!r}: again needs a key, and takes no period")
+        if again or run_at is not None or delay is not None:
+            self._refuse_reordering(again=again)
         if run_at is not None and delay is not None:
             raise InvalidItem(f"job {self.name!r}: give run_at or delay, not both")
         if run_at is not None and (not isinstance(run_at, datetime) or run_at.utcoffset() is None):
             raise InvalidItem(f"job {self.name!r}: run_at must be a datetime with a time zone, not {run_at!r}")
         seconds = 0 if delay is None else to_seconds(delay, "delay", allow_zero=True)
-        row = self._encode(_random_key() if key is None else key, payload)
-        batch = self._batch([row], run_at, seconds)
+        batch = self._batch([Item(_random_key() if key is None else key, payload, group=group)], run_at, seconds)
+        if again:
+            with callers_transaction(self._app.database, session, single_row=False) as sql:
+                item_id = changes.append(sql, batch)
+            return Enqueued(item_id or 0, item_id is None)
         return self._store(batch, session)[0] if period is None else self._add_to_run(batch, session, period, actor(by))
 
     async def enqueue_async(
@@ -61,6 +73,8 @@ class Enqueueing(JobBase, Generic[Payload]):
         session: Any = None,
         run_at: datetime | None = None,
         delay: Duration | None = None,
+        group: Key | None = None,
+        again: bool = False,
         period: str | None = None,
         by: str | Actor | None = None,
     ) -> Enqueued:
@@ -68,7 +82,15 @@ class Enqueueing(JobBase, Generic[Payload]):
 
         def store(sync_session: object) -> Enqueued:
             return self.enqueue(
-                payload, key=key, session=sync_session, run_at=run_at, delay=delay, period=period, by=by
+                payload,
+                key=key,
+                session=sync_session,
+                run_at=run_at,
+                delay=delay,
+                group=group,
+                again=again,
+                period=period,
+                by=by,
             )
 
         if session is None:
@@ -82,11 +104,8 @@ class Enqueueing(JobBase, Generic[Payload]):
 
     def enqueue_many(self, items: Iterable[Item | Payload], *, session: object = None) -> list[Enqueued]:
         """Store all of the items or none. A bare payload gets a random key."""
-        rows = [
-            self._encode(item.key, item.payload) if isinstance(item, Item) else self._encode(_random_key(), item)
-            for item in items
-        ]
-        return self._store(self._batch(rows), session) if rows else []
+        listed = [item if isinstance(item, Item) else Item(_random_key(), item) for item in items]
+        return self._store(self._batch(listed), session) if listed else []
 
     def _encode(self, key: object, payload: object) -> tuple[str, str]:
         """A key and a payload as they are stored."""
@@ -95,10 +114,33 @@ class Enqueueing(JobBase, Generic[Payload]):
         except InvalidItem as error:
             raise InvalidItem(f"job {self.name!r}: {error}") from None
 
-    def _batch(self, rows: list[tuple[str, str]], run_at: datetime | None = None, delay: float = 0) -> inserts.Batch:
+    def _group(self, group: object) -> str:
+        try:
+            return key_text(group, "group")
+        except InvalidItem as error:
+            raise InvalidItem(f"job {self.name!r}: {error}") from None
+
+    def _refuse_reordering(self, *, again: bool) -> None:
+        if self.definition.ordered:
+            raise UsageError(f"job {self.name!r} is ordered, so it takes no delay, run_at or again")
+        if again:
+            definitions = self._app.definitions()
+            for name in followers.fed_by([self.name], definitions):
+                if definitions[name].ordered:
+                    raise UsageError(f"job {self.name!r} takes no again, since its follower {name!r} is ordered")
+
+    def _refuse_fed(self) -> None:
         if parent := self.definition.each:
             raise UsageError(f"The job {self.name!r} gets its items from {parent!r}, through each; enqueue there")
-        return inserts.Batch(self.name, rows, trace=tracing.current_trace(), run_at=run_at, delay=delay)
+
+    def _batch(self, items: list[Item], run_at: datetime | None = None, delay: float = 0) -> inserts.Batch:
+        self._refuse_fed()
+        rows = [self._encode(item.key, item.payload) for item in items]
+        batch = inserts.Batch(self.name, rows, trace=tracing.current_trace(), run_at=run_at, delay=delay)
+        # Backwards, since the first of two items with one key is the one that is stored.
+        pairs = zip(reversed(rows), reversed(items), strict=True)
+        groups = {row[0]: self._group(item.group) for row, item in pairs if item.group is not None}
+        return inserts.grouped(batch, groups, self.definition) if groups else batch
 
     def _store(self, batch: inserts.Batch, session: object) -> list[Enqueued]:
         with callers_transaction(self._app.database, session, single_row=len(batch.rows) == 1) as sql:

@@ -10,9 +10,9 @@ from cronfan.context import Context
 from cronfan.errors import ConfigError
 from cronfan.hooks import Event, FinishedRun, finish_hook, hook_handler
 from cronfan.job.base import Owner
-from cronfan.job.enqueueing import Enqueueing
 from cronfan.job.operating import Operating
 from cronfan.job.reading import Reading
+from cronfan.job.scheduling import Scheduling
 from cronfan.model.definition import Definition
 from cronfan.model.handler import Handler
 from cronfan.model.options import HookOptions, define_hook
@@ -24,7 +24,7 @@ Source = TypeVar("Source", bound=Callable[[Scan], Any])
 FinishHook = TypeVar("FinishHook", bound=Callable[[Context, FinishedRun], Any])
 
 
-class Job(Enqueueing[Payload], Reading[Payload, Result], Operating, Generic[Payload, Result]):
+class Job(Scheduling[Payload], Reading[Payload, Result], Operating, Generic[Payload, Result]):
     def __init__(self, app: Owner, name: str, handler: Handler, definition: Definition) -> None:
         self._app = app
         self.name = name
@@ -46,6 +46,8 @@ class Job(Enqueueing[Payload], Reading[Payload, Result], Operating, Generic[Payl
             raise ConfigError(f"job {self.name!r} already has a source")
         if self.definition.each:
             raise ConfigError(f"job {self.name!r}: give each or a source, not both: its items are its parent's")
+        if self.definition.ordered:
+            raise ConfigError(f"job {self.name!r}: give ordered or a source, not both: ordered is for enqueued work")
         self._source = source
         self.definition = replace(self.definition, has_source=True)
         return source

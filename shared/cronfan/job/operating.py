@@ -50,6 +50,7 @@ class Operating(JobBase):
         period: str | None = None,
         *,
         keys: Keys = None,
+        group: Key | None = None,
         error: str | None = None,
         id: int | None = None,
         state: str = "dead",
@@ -57,7 +58,7 @@ class Operating(JobBase):
         by: str | None = None,
     ) -> Repair:
         """Give dead items, or with `state` cancelled ones, a fresh set of attempts."""
-        selection = self._selection(period, keys, error, id)
+        selection = self._selection(period, keys, group, error, id)
         return repairs.retry(self._app, selection, state=_state(state), dry_run=dry_run, by=actor(by))
 
     def cancel(
@@ -65,6 +66,7 @@ class Operating(JobBase):
         period: str | None = None,
         *,
         keys: Keys = None,
+        group: Key | None = None,
         error: str | None = None,
         id: int | None = None,
         state: str | None = None,
@@ -74,9 +76,9 @@ class Operating(JobBase):
         by: str | None = None,
     ) -> Repair:
         """Cancel queued and dead items. Running ones finish and never retry, or with `running` are stopped."""
-        selection = self._selection(period, keys, error, id)
+        selection = self._selection(period, keys, group, error, id)
         if selection == Selection(self.name) and state is None and not all:
-            raise UsageError("Say what to cancel, with period, keys, error, id or state, or else all=True")
+            raise UsageError("Say what to cancel, with period, keys, group, error, id or state, or else all=True")
         only = None if state is None else _state(state)
         return repairs.cancel(self._app, selection, state=only, running=running, dry_run=dry_run, by=actor(by))
 
@@ -85,6 +87,7 @@ class Operating(JobBase):
         period: str | None = None,
         *,
         keys: Keys = None,
+        group: Key | None = None,
         error: str | None = None,
         id: int | None = None,
         stale: bool = False,
@@ -94,7 +97,7 @@ class Operating(JobBase):
         by: str | None = None,
     ) -> Amendment:
         """Run done items again, under new idempotency keys. Followers that are not named become stale."""
-        selection = self._selection(period, keys, error, id, stale)
+        selection = self._selection(period, keys, group, error, id, stale)
         return amendments.redo(self._app, selection, followers=followers, everything=all, dry_run=dry_run, by=actor(by))
 
     def rescan(self, period: str, *, dry_run: bool = False, by: str | None = None) -> Amendment:
@@ -106,11 +109,12 @@ class Operating(JobBase):
         return amendments.dismiss(self._app, self.name, period, by=actor(by))
 
     def _selection(
-        self, period: str | None, keys: Keys, error: str | None, id: int | None, stale: bool = False
+        self, period: str | None, keys: Keys, group: Key | None, error: str | None, id: int | None, stale: bool = False
     ) -> Selection:
         listed = keys if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
         texts = None if keys is None else tuple(map(key_text, listed))
-        return Selection(self.name, period, texts, error, item_id=id, stale=stale)
+        name = None if group is None else key_text(group, "group")
+        return Selection(self.name, period, texts, error, item_id=id, stale=stale, group=name)
 
 
 def _state(state: str) -> ItemState:

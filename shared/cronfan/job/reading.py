@@ -14,6 +14,7 @@ from cronfan.admin.history import HistoryEntry
 from cronfan.context import current_context
 from cronfan.durations import Duration, to_seconds
 from cronfan.errors import InvalidItem, UsageError
+from cronfan.hooks import is_hook
 from cronfan.job.base import JobBase
 from cronfan.model import followers
 from cronfan.model.item_states import ItemState
@@ -45,6 +46,7 @@ class ItemInfo(Generic[Payload, Result]):
     progress: Progress | None
     last_error: str | None
     finished_at: datetime | None
+    group: str | None
 
 
 class Reading(JobBase, Generic[Payload, Result]):
@@ -104,7 +106,8 @@ class Reading(JobBase, Generic[Payload, Result]):
         if self.name in followers.fed_by([reader], self._app.definitions()):
             raise UsageError(f"The run of {self.name} cannot end before that of {reader}, which would wait for it")
         decode = self._handler.result_codec.decode
-        return ((key, decode(stored)) for key, stored in results.read(self._app.database, self.name, period.key))
+        stored = results.read(self._app.database, self.name, period.key, as_it_ended=is_hook(reader))
+        return ((key, decode(result)) for key, result in stored)
 
 
 class _Waiter(Generic[Payload, Result]):
@@ -130,7 +133,11 @@ class _Waiter(Generic[Payload, Result]):
                 drain()
         item = self._job.get(self._key, self._period, id=self._id)
         if item is not None and item.state not in (ItemState.QUEUED, ItemState.RUNNING):
-            return item
+            if item.period is not None:
+                return item
+            # Read once more, since a change may have gone all the way between the two looks.
+            if not reports.is_coming(self._job._app, self._job.name, item.key) and item == self._job.get(id=item.id):
+                return item
         if (left := self._deadline - time.monotonic()) <= 0:
             name = self._id if self._key is None else self._key
             raise TimeoutError(

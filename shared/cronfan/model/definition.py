@@ -1,7 +1,7 @@
 """A job's checked options, in the form in which they are stored."""
 
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,6 +12,15 @@ from cronfan.retry import Retry
 
 CatchUp = Literal["all", "latest", "none"]
 Overlap = Literal["queue", "skip", "allow"]
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What `app.limit` returns. The jobs that name it share its rate, its concurrency and its outages."""
+
+    name: str
+    rate: float | None = None
+    concurrency: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,13 @@ class Definition:
     timeout: float | None = None
     concurrency: int | None = None
     rate: float | None = None
+    limit: Limit | None = None
+    priority: int = 0
+    outage: tuple[str, ...] = ()
+    """The names of the exceptions. A worker has the classes."""
+    max_outage: float = 86400
+    per_group: int | None = None
+    ordered: bool = False
     deadline: float | None = None
     keep: float = 30 * 86400
     has_source: bool = False
@@ -44,7 +60,15 @@ class Definition:
 
     @property
     def limited(self) -> bool:
-        return self.concurrency is not None or self.rate is not None
+        return any(each.concurrency or each.rate for each in (self, self.limit) if each)
+
+    @cached_property
+    def limits_concurrency(self) -> bool:
+        return bool(self.concurrency or self.per_group or (self.limit and self.limit.concurrency))
+
+    def scope(self, job: str) -> str:
+        """What an outage holds: the job, or all jobs of its shared limit."""
+        return f"limit:{self.limit.name}" if self.limit else f"job:{job}"
 
     @property
     def waits_for(self) -> tuple[str, ...]:
@@ -58,7 +82,7 @@ class Definition:
     @property
     def needs_format_2(self) -> bool:
         """Whether it has options that processes of format 1 would get wrong."""
-        return bool(self.result or self.each or self.after_all)
+        return bool(self.result or self.each or self.after_all or self.limit or self.outage or self.per_group)
 
     def to_json(self) -> str:
         return _adapter().dump_json(self).decode()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from cronfan.model.definition import Definition
+from cronfan.model.outages import Provider
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,15 @@ class Stale:
 
 
 @dataclass(frozen=True)
+class BlockedGroup:
+    """An ordered group, and the dead item that keeps its place in front."""
+
+    group: str
+    key: str
+    since: datetime
+
+
+@dataclass(frozen=True)
 class Holding:
     """The running items of one job in one worker process."""
 
@@ -150,6 +160,12 @@ class JobFacts:
     open_runs: OpenRuns = field(default_factory=OpenRuns)
     failures: Failures = field(default_factory=Failures)
     stale: Sequence[Stale] = ()
+    hold: Provider | None = None
+    blocked_groups: Sequence[BlockedGroup] = ()
+    intake_due_at: datetime | None = None
+    """Since when a change or a run-time schedule has waited for the leader to make its item."""
+    admission_due_at: datetime | None = None
+    """Since when a group has waited to be looked at."""
 
 
 @dataclass(frozen=True)

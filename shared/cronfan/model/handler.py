@@ -19,8 +19,15 @@ class _UndefinedName(ConfigError):
 
 
 class Handler:
-    def __init__(self, job: str, function: Callable[..., Any], payload_type: Any = None) -> None:
-        self.function = function
+    def __init__(
+        self,
+        job: str,
+        function: Callable[..., Any],
+        payload_type: Any = None,
+        *,
+        outage: tuple[type[BaseException], ...] = (),
+    ) -> None:
+        self.function, self.outage = function, outage
         self._job = job
         if not callable(function) or _yields(function) or _yields(type(function).__call__):
             raise ConfigError(f"job {job!r}: a handler is a function that does not yield; sources use @job.items")

@@ -9,10 +9,14 @@ queued ─claim─▶ running ─▶ done ─redo──────┐
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import chain, repeat
 
 from cronfan.retry import Retry
+
+PARKED = datetime(9999, 1, 1, tzinfo=UTC)
+"""The `due_at` of a queued item that waits for its group. It is never due, so nothing claims or sends it."""
 
 
 class ItemState(StrEnum):

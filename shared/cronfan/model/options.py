@@ -7,7 +7,7 @@ from typing import Any, TypedDict, get_args
 
 from cronfan.durations import Duration, to_seconds
 from cronfan.errors import ConfigError, did_you_mean
-from cronfan.model.definition import CatchUp, Definition, Overlap
+from cronfan.model.definition import CatchUp, Definition, Limit, Overlap
 from cronfan.model.schedules import Timetable, load_zone
 from cronfan.model.schedules.periods import Covers
 from cronfan.retry import Retry
@@ -17,6 +17,7 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _RATE = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*/\s*([smh])\s*")
 _RATE_UNITS = {"s": 1, "m": 60, "h": 3600}
 _NEED_A_SCHEDULE = ("catch_up", "catch_up_window", "grace", "start", "covers")
+_MOST_SCHEDULE_CHARS = 1000
 _CONFLICTS = (
     ("schedule", "after", ""),
     ("schedule", "each", ": a job with each has the periods of its parent"),
@@ -49,6 +50,12 @@ class JobOptions(TypedDict, total=False):
     source_timeout: Duration | None
     concurrency: int | None
     rate: str | None
+    limit: Limit | None
+    priority: int
+    outage: type[BaseException] | Sequence[type[BaseException]] | None
+    max_outage: Duration
+    per_group: int | None
+    ordered: bool
     deadline: Duration | None
     keep: Duration
 
@@ -56,6 +63,26 @@ class JobOptions(TypedDict, total=False):
 class HookOptions(TypedDict, total=False):
     retry: Retry
     timeout: Duration | None
+
+
+def define_limit(name: str, rate: str | None, concurrency: int | None) -> Limit:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ConfigError(f"limit {name!r:.120}: a name is 1 to 100 ASCII letters, digits, '_', '.' or '-'")
+    given: dict[str, Any] = {
+        key: value for key, value in [("rate", rate), ("concurrency", concurrency)] if value is not None
+    }
+    try:
+        _convert_limits(given)
+    except ValueError as error:
+        raise ConfigError(f"limit {name!r}: {error}") from None
+    return Limit(name, **given)
+
+
+def outage_classes(given: object) -> tuple[type[BaseException], ...]:
+    listed = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in listed):
+        raise ValueError(f"outage must be exception classes, like (ConnectionError,), not {given!r}")
+    return listed
 
 
 def define_hook(name: str, options: HookOptions) -> Definition:
@@ -82,16 +109,14 @@ def _define(name: str, options: dict[str, Any]) -> Definition:
     given = {option: value for option, value in options.items() if value is not None}
     for option, choices in (("catch_up", CatchUp), ("overlap", Overlap), ("covers", Covers)):
         _check_choice(given, option, get_args(choices))
-    for option in ("catch_up_window", "grace", "timeout", "source_timeout", "deadline", "keep"):
+    for option in ("catch_up_window", "grace", "timeout", "source_timeout", "max_outage", "deadline", "keep"):
         if option in given:
             given[option] = to_seconds(given[option], option, allow_zero=option == "keep")
     load_zone(given.setdefault("timezone", "UTC"))
     if "retry" in given and not isinstance(given["retry"], Retry):
         raise ValueError(f"retry must be like Retry(attempts=5), not {given['retry']!r}")
-    if "concurrency" in given and (type(given["concurrency"]) is not int or given["concurrency"] < 1):
-        raise ValueError(f"concurrency must be a whole number of at least 1, not {given['concurrency']!r}")
-    if "rate" in given:
-        given["rate"] = _per_second(given["rate"])
+    _convert_limits(given)
+    _convert_flow_control(given)
     if not isinstance(given.get("result", False), bool):
         raise ValueError(f"result must be True or False, not {given['result']!r}; its type is the return annotation")
     for first, second, why in _CONFLICTS:
@@ -106,6 +131,26 @@ def _define(name: str, options: dict[str, Any]) -> Definition:
     elif needless := [option for option in _NEED_A_SCHEDULE if option in given]:
         raise ValueError(f"{needless[0]} needs a schedule")
     return Definition(**given)
+
+
+def _convert_limits(given: dict[str, Any]) -> None:
+    for option in ("concurrency", "per_group"):
+        if option in given and (type(given[option]) is not int or given[option] < 1):
+            raise ValueError(f"{option} must be a whole number of at least 1, not {given[option]!r}")
+    if "rate" in given:
+        given["rate"] = _per_second(given["rate"])
+
+
+def _convert_flow_control(given: dict[str, Any]) -> None:
+    if "limit" in given and not isinstance(given["limit"], Limit):
+        raise ValueError(f"limit must be what app.limit(...) returned, not {given['limit']!r}")
+    if type(given.get("priority", 0)) is not int:
+        raise ValueError(f"priority must be a whole number, not {given['priority']!r}")
+    given["outage"] = tuple(each.__qualname__ for each in outage_classes(given.get("outage")))
+    if not isinstance(given.get("ordered", False), bool):
+        raise ValueError(f"ordered must be True or False, not {given['ordered']!r}")
+    if given.get("ordered") and given.setdefault("per_group", 1) != 1:
+        raise ValueError(f"ordered runs one item of a group at a time, so per_group cannot be {given['per_group']}")
 
 
 def _check_names(options: Iterable[str], known: Collection[str]) -> None:
@@ -142,15 +187,32 @@ def _parents(name: str, after: object) -> dict[str, Any]:
     return {"after": parents[0]} if len(parents) == 1 else {"after_all": parents}
 
 
-def _timetable(given: dict[str, Any]) -> Timetable:
-    schedule = given.pop("schedule")
+def define_schedule(schedule: object, timezone: str, catch_up: str) -> Timetable:
+    """For `job.set_schedule`. The messages name no job, since a tenant may be the one who reads them."""
+    try:
+        _check_choice({"catch_up": catch_up}, "catch_up", get_args(CatchUp))
+        for name, text in [("schedule", schedule), ("timezone", timezone)]:
+            if isinstance(text, str) and len(text) > _MOST_SCHEDULE_CHARS:
+                raise ValueError(f"a {name} can have at most {_MOST_SCHEDULE_CHARS:,} characters")
+        timetable = Timetable(_schedule(schedule), load_zone(timezone).key)
+        timetable.describe()
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    return timetable
+
+
+def _schedule(schedule: object) -> str | int:
     if isinstance(schedule, timedelta):
-        seconds = to_seconds(schedule, "schedule")
-        if not seconds.is_integer():
+        if not (seconds := to_seconds(schedule, "schedule")).is_integer():
             raise ValueError(f"schedule must be whole seconds, not {seconds}")
-        schedule = int(seconds)
-    elif not isinstance(schedule, str):
+        return int(seconds)
+    if not isinstance(schedule, str):
         raise ValueError(f"schedule must be a cron string or a timedelta, not {schedule!r}")
+    return schedule
+
+
+def _timetable(given: dict[str, Any]) -> Timetable:
+    schedule = _schedule(given.pop("schedule"))
     start = to_moment(given.pop("start"), given["timezone"], "start") if "start" in given else None
     timetable = Timetable(schedule, given["timezone"], given.pop("covers", None), start)
     timetable.describe()

@@ -11,7 +11,7 @@ from cronfan.model.stalls import Stalls
 from cronfan.model.wording import command_line, counted, listed
 
 MOST_RUNS = 20
-"""Per job, this many failed runs and as many stale ones are listed singly. One more problem stands for the rest."""
+"""Per job, this many failed runs, stale runs and blocked groups are listed singly. One more stands for the rest."""
 
 
 class Kind(StrEnum):
@@ -23,7 +23,9 @@ class Kind(StrEnum):
     FAILED_RUN = "failed_run"
     STALLED = "stalled"
     FAILING = "failing"
+    HELD = "held"
     NO_WORKER = "no_worker"
+    BLOCKED_GROUP = "blocked_group"
     DEAD_ITEMS = "dead_items"
     STALE = "stale"
     OLD_PROCESS = "old_process"
@@ -82,17 +84,21 @@ def _of_job(facts: Facts, name: str, processes: Sequence[Process], now: datetime
         yield Problem(Kind.UNPLANNABLE, None, None, message, command_line("scheduler"))
     yield from _overdue(facts, name, now)
     yield from _failed_runs(facts, name)
+    yield from _blocked_groups(name, job)
     yield from _dead_items(name, job)
     yield from _stale(name, job)
     yield from _unserved(facts, name, processes)
     if job.paused:
         message = "It is paused, so none of its runs or items starts."
         yield Problem(Kind.PAUSED, None, job.movement.switched_at, message, command_line("resume", name))
-    elif job.awaits_upgrade:
+    elif job.awaits_upgrade or (job.intake_due_at and _any_old_worker(facts)):
         old = listed(facts.old_processes) or "a process that has just ended"
         message = f"It uses options that the previous release lacks, and waits until that is replaced on {old}."
         service = "scheduler" if facts.leader in facts.old_processes else "worker"
         yield Problem(Kind.OLD_PROCESS, None, None, message, command_line(service))
+    elif job.hold:
+        message = f"It is held through an outage, and goes on when a probe succeeds. The reason: {job.hold.reason}"
+        yield Problem(Kind.HELD, None, job.hold.held_since, message, command_line("resume", name))
     else:
         for stall in Stalls(facts, name, processes, now):
             yield Problem(Kind(stall.kind), stall.period, stall.since, stall.message, stall.fix)
@@ -157,6 +163,15 @@ def _first_to_fail(facts: Facts, name: str, run: FailedRun) -> str:
     return name
 
 
+def _blocked_groups(name: str, job: JobFacts) -> Iterator[Problem]:
+    for each in job.blocked_groups[:MOST_RUNS]:
+        message = f"The group {each.group} waits behind its dead item {each.key}. Retry or cancel that item."
+        yield Problem(Kind.BLOCKED_GROUP, None, each.since, message, command_line("retry", name, "--group", each.group))
+    if more := job.blocked_groups[MOST_RUNS:]:
+        message = "More groups wait behind dead items."
+        yield Problem(Kind.BLOCKED_GROUP, None, more[0].since, message, command_line("items", name, "--state", "dead"))
+
+
 def _dead_items(name: str, job: JobFacts) -> Iterator[Problem]:
     dead, failures = job.backlog.dead, job.failures
     if dead in (0, failures.dismissed_items):
@@ -209,3 +224,7 @@ def _unserved(facts: Facts, name: str, processes: Sequence[Process]) -> Iterator
 
 def _any_shared(processes: Sequence[Process]) -> bool:
     return any(not process.isolated for process in processes)
+
+
+def _any_old_worker(facts: Facts) -> bool:
+    return any(process.name in facts.old_processes for process in facts.processes)

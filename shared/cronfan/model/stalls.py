@@ -7,6 +7,7 @@ from typing import Literal
 
 from cronfan.model import planning
 from cronfan.model.facts import Facts, Holding, JobFacts, Process
+from cronfan.model.item_states import PARKED
 from cronfan.model.wording import command_line, listed
 
 # A failover, a rescue and the restoring of lost messages each take up to three leases.
@@ -63,11 +64,24 @@ class Stalls:
         )
         if not backlog.queued or due_at is None or not shared:
             return None
-        since = _latest(due_at, min(process.started_at for process in shared), self._items_moved_at())
-        if not self._outlasts(since, self._patience + (1 / definition.rate if definition.rate else 0)):
+        moved_at = _latest(min(process.started_at for process in shared), self._items_moved_at())
+        if definition.per_group and due_at == PARKED and self._own:
+            return self._hung(self._own, moved_at, OWN_TURN_SECONDS, "Items wait, and `per_group` is used up")
+        limit, since = definition.limit, _latest(due_at, moved_at)
+        patience = self._patience + max(1 / each.rate if each and each.rate else 0 for each in (definition, limit))
+        if not self._outlasts(since, patience):
+            return None
+        since = _latest(since, *(max(_signs_of_life(each), default=None) for each in self._rivals()))
+        if not self._outlasts(since, patience):
             return None
         if definition.concurrency is not None and backlog.running >= definition.concurrency:
             return self._hung(self._own, since, OWN_TURN_SECONDS, "Due items wait, and `concurrency` is used up")
+        if limit and limit.concurrency:
+            sharing = {name for name, its in self._facts.jobs.items() if its.definition.limit == limit}
+            calls = [each for process in self._facts.processes for each in process.holdings if each.job in sharing]
+            if sum(each.count for each in calls) >= limit.concurrency:
+                effect = f"Due items wait, and the limit {limit.name} is used up"
+                return self._hung(calls, since, OWN_TURN_SECONDS, effect)
         isolated = [each for process in self._processes if process.isolated for each in process.holdings]
         if isolated and movement.isolated_due_at and movement.isolated_due_at <= due_at:
             return self._hung(isolated, since, self._patience, "Items wait to run alone, and no process comes free")
@@ -75,6 +89,13 @@ class Stalls:
             holdings = [each for process in shared for each in process.holdings]
             return self._hung(holdings, since, self._patience, "Due items wait, and every thread is taken")
         return self._undelivered(since, any(process.uses_broker for process in shared))
+
+    def _rivals(self) -> Iterator[JobFacts]:
+        """The jobs whose work may rightly go first: those that share its limit, and those of a higher priority."""
+        own = self._job.definition
+        for job in self._facts.jobs.values():
+            if job.definition.priority > own.priority or (own.limit and job.definition.limit == own.limit):
+                yield job
 
     def _undelivered(self, since: datetime, uses_broker: bool) -> Stall | None:
         outbox_at = self._job.backlog.oldest_outbox_at
@@ -153,6 +174,11 @@ class Stalls:
                 steps.append((pending.period, since, f"start the run for {pending.period}"))
         if job.plan_due_at and runs.count < planning.BATCH:
             steps.append((None, _latest(job.plan_due_at, movement.run_created_at), "plan the periods that are due"))
+        if job.intake_due_at:
+            since = _latest(job.intake_due_at, movement.called_at)
+            steps.append((None, since, "make the items of changes or run-time schedules"))
+        if job.admission_due_at:
+            steps.append((None, _latest(job.admission_due_at, movement.called_at), "let in the items of groups"))
         for period, ready_at, step in () if job.error else steps:
             since = _latest(ready_at, movement.repaired_at, movement.run_finished_at)
             if self._outlasts(since, self._patience):
@@ -161,12 +187,14 @@ class Stalls:
         return None
 
     def _items_moved_at(self) -> datetime | None:
-        movement = self._job.movement
-        times = [movement.called_at, movement.switched_at, *(each.moved_at for each in self._own)]
-        return max(filter(None, times), default=None)
+        return max([*_signs_of_life(self._job), *(each.moved_at for each in self._own)], default=None)
 
     def _outlasts(self, since: datetime, seconds: float) -> bool:
         return (self._now - since).total_seconds() > seconds
+
+
+def _signs_of_life(job: JobFacts) -> Iterator[datetime]:
+    return filter(None, [job.movement.called_at, job.movement.switched_at])
 
 
 def _latest(first: datetime, *others: datetime | None) -> datetime:

@@ -91,6 +91,7 @@ def _item_variables(ctx: Context) -> dict[str, str]:
         "CRONFAN_JOB": ctx.job,
         "CRONFAN_KEY": ctx.key,
         "CRONFAN_ATTEMPT": str(ctx.attempt),
+        "CRONFAN_GROUP": ctx.group or "",
         "CRONFAN_GENERATION": str(ctx.generation),
         "CRONFAN_IDEMPOTENCY_KEY": ctx.idempotency_key,
         "CRONFAN_PERIOD": period.key if period else "",

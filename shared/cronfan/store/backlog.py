@@ -48,7 +48,13 @@ def of_unknown_job(tx: Tx, job: str, cap: Cap | None = None) -> Backlog:
 
 def next_event(tx: Tx) -> datetime | None:
     """The first time after now at which a period, an item or a source's retry is due."""
-    times = (jobs.c.next_at, tables.outbox.c.due_at, runs.c.scan_due_at)
+    times = (
+        jobs.c.next_at,
+        tables.outbox.c.due_at,
+        runs.c.scan_due_at,
+        tables.group_checks.c.due_at,
+        tables.schedules.c.next_at,
+    )
     firsts = tx.execute(
         select(*(select(func.min(time)).where(time > tx.now).scalar_subquery() for time in times))
     ).one()

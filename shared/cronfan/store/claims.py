@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from cronfan.model.item_states import ItemState
 from cronfan.model.run_states import RunState
 from cronfan.store import outbox, runs, tables
 from cronfan.store.db.transaction import Tx
 from cronfan.store.jobs import MAY_RUN
-from cronfan.store.tables import items, jobs, workers
+from cronfan.store.tables import holds, items, jobs, workers
 
 
 class Claimed(NamedTuple):
@@ -24,6 +24,9 @@ class Claimed(NamedTuple):
     key: str
     payload: str
     trace: str | None
+    group: str | None
+    own_period: str | None
+    again_from: int | None
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Request:
     """The items that messages named. Without them, the oldest due outbox rows are taken."""
     since: datetime | None = None
     """Pass over the rows due earlier. Until a vacuum, PostgreSQL would else walk past every deleted row."""
+    scope: str | None = None
+    """Claim nothing while an outage holds this scope. A probe leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,10 @@ class Claim:
     """When the first of the outbox rows was due, if the database tells."""
     feeds: bool = False
     """Whether the job has followers to feed when these items complete."""
+    held: bool = False
+    """An outage holds the job. If there is an item all the same, it is the probe."""
+    starts: Sequence[float] = ()
+    """Under a shared rate: the monotonic time before which each item must not start."""
 
 
 def claim(tx: Tx, request: Request) -> Claim:
@@ -58,6 +67,8 @@ def claim(tx: Tx, request: Request) -> Claim:
         return _take(tx, request) if request.limit > 0 else Claim()
     ids, used = _choose(tx, request, request.ids)
     result = _take(tx, replace(request, ids=ids)) if ids else Claim()
+    if result.held:
+        return result
     if ids and not result.used:
         # The job may not run. Its messages are about to be acked, so the items get their outbox rows back.
         outbox.restore(tx, request.job, ids)
@@ -79,22 +90,25 @@ def _take(tx: Tx, request: Request) -> Claim:
     if not tx.dialect.single_statements:
         return _take_in_steps(tx, request)
     rows = tx.dialect.claim(tx, MAY_RUN.name, vars(request) | {"lane": outbox.lane_of(request.isolated).value})
-    used, reached, feeds = rows[0][-3:]
-    claimed = [Claimed._make(row[:-3]) for row in rows if row[0] is not None]
-    return Claim(claimed, used, reached=reached, feeds=bool(feeds))
+    used, reached, feeds, held = rows[0][-4:]
+    claimed = [Claimed._make(row[:-4]) for row in rows if row[0] is not None]
+    return Claim(claimed, used, reached=reached, feeds=bool(feeds), held=bool(held))
 
 
 def _take_in_steps(tx: Tx, request: Request) -> Claim:
     feeds_if_it_may_run = select(jobs.c.feeds).where(jobs.c.name == request.job, MAY_RUN).scalar_subquery()
     # The lock on the worker's row makes a rescue wait for this claim, or this claim see that the rescue took place.
-    gate = select(feeds_if_it_may_run).where(workers.c.id == request.worker_id).with_for_update(read=True)
-    if (feeds := tx.execute(gate).scalar()) is None:
-        return Claim()
+    is_held = exists().where(holds.c.scope == request.scope, holds.c.held)
+    gate = select(feeds_if_it_may_run, is_held).where(workers.c.id == request.worker_id).with_for_update(read=True)
+    feeds, held = tx.execute(gate).first() or (None, False)
+    if feeds is None or held:
+        return Claim(held=feeds is not None)
     if not (ids := _take_outbox_rows(tx, request) if request.ids is None else request.ids):
         return Claim()
     c = items.c
     first_attempt_at = func.coalesce(c.first_attempt_at, tx.now_sql)
-    columns = c.id, c.run_id, c.attempts, c.generation, first_attempt_at, c.key, c.payload, c.trace
+    columns: Any = c.id, c.run_id, c.attempts, c.generation, first_attempt_at, c.key, c.payload, c.trace
+    columns += c.item_group, c.own_period, c.again_from
     query = select(*columns, _claimable(tx, request)).where(c.id.in_(ids)).with_for_update()
     claimed = [Claimed._make(row[:-1]) for row in tx.execute(tx.dialect.using(query, items)) if row[-1]]
     if claimed:

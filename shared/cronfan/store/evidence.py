@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import and_, case, func, or_, select
@@ -11,10 +12,10 @@ from sqlalchemy import and_, case, func, or_, select
 from cronfan.model.facts import FailedRun, Failures, Holding, Movement, OpenRun, OpenRuns, SourceScan
 from cronfan.model.item_states import ItemState, Lane
 from cronfan.model.run_states import Counts, Phase, RunState
-from cronfan.store import outbox
+from cronfan.store import changes, outbox
 from cronfan.store.db.transaction import Tx, from_row
 from cronfan.store.runs import DRAINED
-from cronfan.store.tables import activity, audit, items, jobs, progress, runs
+from cronfan.store.tables import activity, audit, group_checks, items, jobs, progress, runs, schedules
 
 _SOURCE_GAVE_UP = and_(
     runs.c.state == RunState.RUNNING, ~runs.c.fanned_out, ~runs.c.cancelling, runs.c.parent_run_id.is_(None)
@@ -42,6 +43,18 @@ def movements(tx: Tx, names: Collection[str]) -> dict[str, Movement]:
     query = select(jobs.c.name, activity, *(column.label(name) for name, column in columns.items()))
     query = query.outerjoin_from(jobs, activity, activity.c.job == jobs.c.name).where(jobs.c.name.in_(names))
     return {row.name: from_row(Movement, row, failures=row.failures or 0) for row in tx.execute(query)}
+
+
+def left_to_leader(tx: Tx) -> dict[str, tuple[datetime | None, datetime | None]]:
+    """By job: since when a change or a run-time schedule has been due, and since when the check of a group has."""
+    times = schedules.c.next_at, group_checks.c.due_at
+    firsts = [_first(select(time).where(time.table.c.job == jobs.c.name).order_by(time)) for time in times]
+    found = {}
+    for name, *due_times in tx.execute(select(jobs.c.name, changes.FIRST_READY_AT, *firsts)):
+        change, schedule, check = (time if time and time <= tx.now else None for time in due_times)
+        if change or schedule or check:
+            found[name] = min(filter(None, [change, schedule]), default=None), check
+    return found
 
 
 def holdings(tx: Tx, names: Collection[str]) -> dict[int, list[Holding]]:

@@ -17,9 +17,14 @@ from cronfan.store.runs import Run
 from cronfan.store.tables import NO_RUN, items
 from cronfan.store.tables import runs as runs_table
 
+AGAIN = ":again"
+"""Stands among the followers that an item is to redo, if `again` asked for it. Cancelled ones then start too."""
+
 _NONE = "null"
 _period = select(runs_table.c.period).where(runs_table.c.id == items.c.run_id).scalar_subquery().label("period")
-_PARENTS = select(*items.c["id", "key", "generation", "payload", "result", "trace", "redo_followers"], _period)
+_PARENTS = select(
+    *items.c["id", "key", "generation", "payload", "result", "trace", "redo_followers"], _period
+).add_columns(*items.c["item_group", "own_period", "again_from"])
 
 
 def feed(tx: Tx, job: str, ids: Collection[int]) -> None:
@@ -80,13 +85,22 @@ def _add(tx: Tx, link: Link, run: Run | None, parents: Sequence[Any]) -> None:
     for parent in parents:
         if (payload := _input(link, parent)) is not None:
             by_trace[parent.trace].append((parent.key, payload))
+    groups = {parent.key: parent.item_group for parent in parents if parent.item_group is not None}
+
+    def batch(rows: Sequence[tuple[str, str]], trace: str | None = None) -> inserts.Batch:
+        new = inserts.Batch(link.follower, rows, run_id, trace)
+        return inserts.grouped(new, groups, jobs.definition_or_default(tx, link.follower)) if groups else new
+
+    add = item_changes.add_cancelled if run and run.life.cancelling else inserts.add
+    added: dict[str, int] = {}
     for trace, rows in by_trace.items():
-        if run and run.life.cancelling:
-            item_changes.add_cancelled(tx, link.follower, run_id, rows)
-        else:
-            inserts.add(tx, inserts.Batch(link.follower, rows, run_id, trace))
+        added |= add(tx, batch(rows, trace))
     if rows := [(parent.key, _NONE) for parent in parents if _result_is_missing(link, parent)]:
-        _die_of_missing_result(tx, link, item_changes.add_cancelled(tx, link.follower, run_id, rows).values())
+        added |= (without_input := item_changes.add_cancelled(tx, batch(rows)))
+        _die_of_missing_result(tx, link, without_input.values())
+    fed = [(added[parent.key], parent) for parent in parents if parent.key in added]
+    item_changes.set_periods(tx, {item_id: parent.own_period for item_id, parent in fed if parent.own_period})
+    item_changes.mark_again(tx, [item_id for item_id, parent in fed if parent.again_from is not None])
 
 
 def _die_of_missing_result(tx: Tx, link: Link, ids: Collection[int]) -> None:
@@ -102,7 +116,9 @@ def _update_known(tx: Tx, link: Link, run: Run | None, redone: Sequence[Any]) ->
     """Give the follower's existing items what their redone parents pass on now. Returns their keys."""
     run_id, parents = run.id if run else NO_RUN, {parent.key: parent for parent in redone}
     found = item_changes.lock(tx, inserts.find(tx, link.follower, run_id, list(parents)).values())
-    cancelled = bool(run and run.life.cancelling)
+    item_changes.mark_again(tx, [item.id for item in found if parents[item.key].again_from is not None])
+    cancelled, keys = bool(run and run.life.cancelling), {item.key for item in found}
+    found = [item for item in found if not _restart_cancelled(tx, link, item, parents[item.key])]
     if unattempted := [item for item in found if item.first_attempt_at is None]:
         _replace_payloads(tx, link, [(item, parents[item.key]) for item in unattempted], run_cancelled=cancelled)
     if attempted := [item for item in found if item.first_attempt_at is not None]:
@@ -115,7 +131,20 @@ def _update_known(tx: Tx, link: Link, run: Run | None, redone: Sequence[Any]) ->
             inputs[item.id] = NewInput(payload, named | (promised or set()) if wanted and possible else None)
         new_inputs.put(tx, link.follower, run_id, inputs)
         redo_pending(tx, link.follower, attempted)
-    return {item.key for item in found}
+    return keys
+
+
+def _restart_cancelled(tx: Tx, link: Link, item: Locked, parent: Any) -> bool:
+    """A cancel was meant for the earlier payload, and a change promises a start with the new one."""
+    if item.state != ItemState.CANCELLED:
+        return False
+    payload, names = _input(link, parent), _names(parent.redo_followers)
+    if AGAIN not in names or payload is None:
+        return False
+    item_changes.set_payloads(tx, {item.id: payload})
+    new_inputs.discard(tx, [item.id])
+    item_changes.start_generation(tx, link.follower, [item.id], names)
+    return True
 
 
 def _replace_payloads(tx: Tx, link: Link, pairs: Sequence[tuple[Locked, Any]], *, run_cancelled: bool) -> None:

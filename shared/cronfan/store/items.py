@@ -10,10 +10,10 @@ from typing import Any, TypedDict
 
 from sqlalchemy import func, select, union_all
 
-from cronfan.model.item_states import InputState, ItemState
+from cronfan.model.item_states import PARKED, InputState, ItemState
 from cronfan.store.counting import AtLeast, Cap, in_index_order, item_beyond
 from cronfan.store.db.transaction import Tx, from_row
-from cronfan.store.tables import NO_RUN, attempts, items, new_inputs, progress, runs
+from cronfan.store.tables import NO_RUN, attempts, group_items, items, new_inputs, progress, runs
 
 Position = tuple[int, int]
 """A place in a list of items: run id, item id."""
@@ -35,11 +35,14 @@ class Filter:
     item_id: int | None = None
     stale: bool = False
     """Only items whose parent has been redone since they ran."""
+    group: str | None = None
 
     @property
     def picks_items(self) -> bool:
         """Whether it takes some items out of a run rather than the run as a whole."""
-        return self.stale or any(part is not None for part in (self.keys, self.error, self.exact_error, self.item_id))
+        return self.stale or any(
+            part is not None for part in (self.keys, self.error, self.exact_error, self.item_id, self.group)
+        )
 
     def parts(self) -> list["Filter"]:
         """Filters that together match the same items, each with no more keys than one statement takes."""
@@ -75,6 +78,7 @@ class StoredItem:
     generation: int
     result: Any
     progress: Progress | None
+    group: str | None
 
     @property
     def position(self) -> Position:
@@ -181,11 +185,14 @@ def load(tx: Tx, ids: Sequence[int]) -> list[StoredItem]:
     # The report of an earlier attempt says nothing about the present one.
     current = (progress.c.token == items.c.token) | (items.c.state == ItemState.DONE)
     report = select(progress.c.report).where(progress.c.item_id == items.c.id, current).scalar_subquery()
-    query, found = select(items, period, report.label("progress")), {}
+    place = select(group_items.c.due_at).where(group_items.c.item_id == items.c.id).scalar_subquery()
+    query, found = select(items, period, report.label("progress"), place.label("due_in_group")), {}
     for start in range(0, len(ids), 1000):
         for row in tx.execute(query.where(tx.dialect.is_in(items.c.id, ids[start : start + 1000]))):
             values = {name: json.loads(getattr(row, name) or "null") for name in ("payload", "result", "progress")}
-            found[row.id] = from_row(StoredItem, row, state=ItemState(row.state), **values)
+            if row.due_at == PARKED:
+                values["due_at"] = max(row.due_in_group or row.created_at, row.created_at)
+            found[row.id] = from_row(StoredItem, row, state=ItemState(row.state), group=row.item_group, **values)
     return [found[item_id] for item_id in ids if item_id in found]
 
 
@@ -243,6 +250,8 @@ def _matching(tx: Tx, query: Any, match: Filter, state: ItemState) -> Any:
     if match.run_id is not None:
         # As a range it stays part of the order, which only the index by state can give.
         query = query.where(c.run_id.between(match.run_id, match.run_id))
+    if match.group is not None:
+        query = query.where(c.item_group == match.group)
     if match.item_id is not None:
         query = query.where(c.id == match.item_id)
     if match.error is not None:

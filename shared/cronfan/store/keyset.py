@@ -14,7 +14,8 @@ def is_query(value: object) -> bool:
     return isinstance(value, GenerativeSelect)
 
 
-def page_through(session: Session, query: Any, after: Any, page_size: int) -> Iterator[Item]:
+def page_through(session: Session, query: Any, after: Any, page_size: int, *, grouped: bool = False) -> Iterator[Item]:
+    """With `grouped`, a column named `group` gives each item its group."""
     _check(query)
     rows = query.subquery()
     key = rows.c[0]
@@ -33,7 +34,10 @@ def page_through(session: Session, query: Any, after: Any, page_size: int) -> It
             if row[0] in seen:
                 raise InvalidItem(f"the source's first column, {key.name}, repeats the key {row[0]!r:.60}")
             seen.add(row[0])
-        yield from (Item(row[0], dict(zip(names, row, strict=True))) for row in found if row[0] != after)
+        for row in found:
+            if row[0] != after:
+                payload = dict(zip(names, row, strict=True))
+                yield Item(row[0], payload, group=payload.get("group") if grouped else None)
         if len(found) <= page_size:
             return
         if found[-1][0] == after:

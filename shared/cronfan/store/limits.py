@@ -1,13 +1,20 @@
-"""Claiming within `concurrency` and `rate`. Workers take turns, under the lock on the limit's row."""
+"""Claiming within `concurrency`, `rate` and a shared limit. Workers take turns, under the lock on each limit's row."""
 
+import math
+import time
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cache
 
+from pydantic import TypeAdapter
 from sqlalchemy import func, select
 
-from cronfan.model.definition import Definition
+from cronfan.model import turns
+from cronfan.model.definition import Definition, Limit
 from cronfan.model.item_states import ItemState
-from cronfan.store import claims
+from cronfan.model.turns import Mark
+from cronfan.store import claims, outbox
 from cronfan.store.claims import Claim, Request
 from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import items, jobs, limits
@@ -17,30 +24,117 @@ from cronfan.store.upgrades import OLD_WORKER_LIVES
 _RATE_CREDIT_SECONDS = 0.25
 # How soon to ask again while other workers fill a job's concurrency.
 _FULL_WAIT_SECONDS = 0.1
+# A shared rate saves nothing up. Instead a start can be claimed this long before its time, which the item waits for.
+_BOOKING_SECONDS = 0.04
+# How soon to ask again while a shared limit is full, or while it is another job's turn.
+_SHARED_WAIT_SECONDS = 0.02
+# For so long beyond its wait, a refused job keeps its place. If it has no thread by then, others go first.
+_MARK_SECONDS = 0.1
 
 
-def claim(tx: Tx, request: Request, definition: Definition) -> Claim:
-    turn = _Turn(tx, request.job)
-    limit, wait = request.limit, None
-    if definition.concurrency is not None:
-        running = select(func.count()).where(items.c.job == request.job, items.c.state == ItemState.RUNNING)
-        if (free := definition.concurrency - tx.execute(running).scalar_one()) <= limit:
-            limit, wait = free, _FULL_WAIT_SECONDS
+def claim(tx: Tx, request: Request, definition: Definition, sharing: Collection[str] = ()) -> Claim:
+    """`sharing` names all jobs of the definition's shared limit."""
+    own = _Turn(tx, request.job) if definition.concurrency or definition.rate else None
+    limit = definition.limit
+    # Both locks are taken before the clock is read, or the wait for the second would pass for unused time.
+    shared = (
+        _SharedTurn(tx, limit, sharing, definition.priority) if limit and (limit.rate or limit.concurrency) else None
+    )
+
+    def take(most: int) -> Claim:
+        wanted = replace(request, limit=most)
+        return shared.claim(wanted) if shared and most > 0 else claims.claim(tx, wanted)
+
+    if own is None:
+        return take(request.limit)
+    most, wait = request.limit, None
+    if definition.concurrency is not None and (free := definition.concurrency - running(tx, [request.job])) <= most:
+        most, wait = free, _FULL_WAIT_SECONDS
     if definition.rate is None:
-        result = claims.claim(tx, replace(request, limit=limit))
-        return replace(result, wait=wait if len(result.items) >= limit else None)
+        result = take(most)
+        return _waiting(result, wait if len(result.items) >= most else None)
     spacing = 1 / definition.rate
-    stored_wait = (turn.rate_at - tx.now).total_seconds() if turn.rate_at else 0
+    stored_wait = (own.rate_at - tx.now).total_seconds() if own.rate_at else 0
     # A wait longer than the spacing was set under an earlier, lower rate, and is cut short.
     next_start = min(spacing, max(stored_wait, -_RATE_CREDIT_SECONDS))
-    allowed = int(-next_start // spacing) + 1 if next_start <= 0 else 0
-    result = claims.claim(tx, replace(request, limit=min(limit, allowed)))
+    result = take(min(most, int(-next_start // spacing) + 1 if next_start <= 0 else 0))
     next_start += spacing * len(result.items)
     if result.items or stored_wait > spacing:
-        turn.set_rate_at(tx.now + timedelta(seconds=next_start))
-    if next_start > 0:
-        return replace(result, wait=next_start)
-    return replace(result, wait=wait if len(result.items) >= limit else None)
+        own.set_rate_at(tx.now + timedelta(seconds=next_start))
+    return _waiting(result, next_start if next_start > 0 else wait if len(result.items) >= most else None)
+
+
+def running(tx: Tx, job_names: Collection[str]) -> int:
+    query = select(func.count()).where(items.c.job.in_(job_names), items.c.state == ItemState.RUNNING)
+    return int(tx.execute(query).scalar_one())
+
+
+def lock(tx: Tx, name: str) -> bool:
+    """Use a row as a plain lock. Returns False, without waiting, if someone else holds it."""
+    row = select(limits.c.name).where(limits.c.name == name)
+    if tx.execute(locking := row.with_for_update(skip_locked=True)).first():
+        return True
+    if tx.execute(row).first():
+        return False
+    tx.insert_missing(limits, [{"name": name}])
+    return tx.execute(locking).first() is not None
+
+
+def _waiting(result: Claim, wait: float | None) -> Claim:
+    return result if wait is None else replace(result, wait=max(wait, result.wait or 0))
+
+
+class _SharedTurn:
+    def __init__(self, tx: Tx, limit: Limit, sharing: Collection[str], priority: int) -> None:
+        self._tx, self._limit, self._sharing, self._priority = tx, limit, sharing, priority
+        self._is_mine = limits.c.name == (name := f"limit:{limit.name}")
+        query = select(limits.c.rate_at, limits.c.marks).where(self._is_mine).with_for_update()
+        if (row := tx.execute(query).first()) is None:
+            tx.insert_missing(limits, [{"name": name}])
+            row = tx.execute(query).one()
+        self._rate_at: datetime | None = row.rate_at
+        self._marks = _marks().validate_json(row.marks or "[]")
+
+    def claim(self, request: Request) -> Claim:
+        tx, limit, now, began = self._tx, self._limit, self._tx.now, time.monotonic()
+        # On a test's clock nothing can wait, so nothing is booked ahead.
+        booking = 0 if tx.set_time else _BOOKING_SECONDS
+        spacing = 1 / limit.rate if limit.rate else 0
+        stored_wait = (self._rate_at - now).total_seconds() if self._rate_at else 0
+        # A longer wait was set under an earlier, lower rate, and is cut short.
+        next_start = max(0, min(stored_wait, spacing + _BOOKING_SECONDS)) if spacing else 0
+        most = request.limit if turns.is_next(self._marks, request.job, self._priority, now) else 0
+        if spacing:
+            most = min(most, max(0, math.floor((booking - next_start) / spacing) + 1))
+        if limit.concurrency and most:
+            most = min(most, max(0, limit.concurrency - running(tx, self._sharing)))
+        result = claims.claim(tx, replace(request, limit=most))
+        marks = turns.without_mark(self._marks, request.job, now)
+        if most == 0 and self._has_work(request, result):
+            wait = next_start - booking if next_start > booking else _SHARED_WAIT_SECONDS
+            expires_at = now + timedelta(seconds=wait + _MARK_SECONDS)
+            marks = turns.with_mark(self._marks, Mark(request.job, self._priority, expires_at), now)
+            result = replace(result, wait=wait)
+        elif result.used >= most > 0:
+            # It asks again at once, and so joins the line if it has more.
+            result = replace(result, wait=0)
+        rate_at = now + timedelta(seconds=next_start + spacing * len(result.items))
+        if marks != self._marks or (spacing and (result.items or stored_wait > next_start)):
+            tx.execute(
+                limits.update().where(self._is_mine).values(rate_at=rate_at, marks=_marks().dump_json(marks).decode())
+            )
+        starts = [began + next_start + spacing * place for place in range(len(result.items))]
+        return replace(result, starts=starts if spacing and booking else ())
+
+    def _has_work(self, request: Request, result: Claim) -> bool:
+        if request.ids is not None:
+            return result.used < len(request.ids)
+        return bool(outbox.due(self._tx, request.job, outbox.lane_of(request.isolated), 1))
+
+
+@cache
+def _marks() -> TypeAdapter[list[Mark]]:
+    return TypeAdapter(list[Mark])
 
 
 class _Turn:

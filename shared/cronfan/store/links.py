@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import exists, select
+from sqlalchemy import bindparam, exists, select
 
 from cronfan.model.definition import Definition
 from cronfan.model.run_states import Phase, RunState
@@ -36,6 +36,8 @@ class Link:
         return self.kind is not LinkKind.AFTER
 
 
+_ALL = select(links).order_by(links.c.parent, links.c.follower)
+_FROM_PARENT, _TO_FOLLOWER = (_ALL.where(end == bindparam("job")) for end in (links.c.parent, links.c.follower))
 # A leader of format 1 may have finished these runs, or the follower was not in the code at the time.
 _UNCHECKED_RUNS = (
     runs.c.state.in_([RunState.SUCCEEDED, RunState.CANCELLED]),
@@ -49,15 +51,20 @@ BEHIND = select(links).where(
 
 
 def everything(tx: Tx) -> list[Link]:
-    return _all(tx, select(links))
+    return _all(tx, _ALL)
 
 
 def from_parent(tx: Tx, job: str) -> list[Link]:
-    return _all(tx, select(links).where(links.c.parent == job))
+    return _all(tx, _FROM_PARENT, {"job": job})
 
 
 def to_follower(tx: Tx, job: str) -> list[Link]:
-    return _all(tx, select(links).where(links.c.follower == job))
+    return _all(tx, _TO_FOLLOWER, {"job": job})
+
+
+def fed_jobs(tx: Tx, job: str) -> set[str]:
+    """The job, and all that it reaches through `each` alone."""
+    return {job}.union(*(fed_jobs(tx, link.follower) for link in from_parent(tx, job) if link.each))
 
 
 def unchecked_runs(tx: Tx, link: Link, limit: int) -> list[int]:
@@ -91,7 +98,7 @@ def define(tx: Tx, definitions: Mapping[str, Definition], followers: Collection[
         link = {"parent": parent, "follower": follower, "kind": wanted[parent, follower]}
         # Schedulers that start together take turns here, on the follower's row.
         tx.execute(select(jobs.c.name).where(jobs.c.name == follower).with_for_update())
-        if not _all(tx, select(links).where(*_only(parent, follower))):
+        if not _all(tx, _ALL.where(*_only(parent, follower))):
             tx.execute(links.insert().values(**link, created_at=tx.now, checked_until=tx.now + INSTANT))
     _mark_feeding_jobs(tx)
 
@@ -119,6 +126,6 @@ def _only(parent: str, follower: str) -> tuple[Any, Any]:
     return links.c.parent == parent, links.c.follower == follower
 
 
-def _all(tx: Tx, query: Any) -> list[Link]:
-    rows = tx.execute(query.order_by(links.c.parent, links.c.follower))
+def _all(tx: Tx, query: Any, parameters: Any = None) -> list[Link]:
+    rows = tx.execute(query, parameters)
     return [Link(row.parent, row.follower, LinkKind(row.kind), row.created_at, row.checked_until) for row in rows]

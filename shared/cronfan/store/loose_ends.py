@@ -1,11 +1,11 @@
-"""Work that a killed command, an old process or a race has left for the leader. One statement asks for all of it."""
+"""Work that others have left for the leader, on purpose or by dying. One statement asks for all of it."""
 
 from enum import Enum
 from typing import Any
 
 from sqlalchemy import select
 
-from cronfan.store import links, new_inputs, repairs, runs, upgrades
+from cronfan.store import admission, changes, links, new_inputs, repairs, runs, schedules, upgrades
 from cronfan.store.db.transaction import Tx
 
 
@@ -16,6 +16,9 @@ class LooseEnd(Enum):
     NEW_INPUT = "new input"
     FED_RUN = "fed run"
     FOLLOWER = "follower"
+    CHANGE = "change"
+    SCHEDULE = "schedule"
+    GROUP = "group"
 
 
 _QUERIES: dict[LooseEnd, Any] = {
@@ -25,11 +28,14 @@ _QUERIES: dict[LooseEnd, Any] = {
     LooseEnd.NEW_INPUT: new_inputs.READY,
     LooseEnd.FED_RUN: runs.FED_TO_THE_END,
     LooseEnd.FOLLOWER: links.BEHIND,
+    LooseEnd.CHANGE: changes.JOBS_WITH_CHANGES,
+    LooseEnd.SCHEDULE: schedules.JOBS_WITH_DUE_SCHEDULES,
+    LooseEnd.GROUP: admission.JOBS_WITH_DUE_CHECKS,
 }
 _ANY = select(*(query.exists() for query in _QUERIES.values()))
 
 
 def find(tx: Tx, limit: int) -> dict[LooseEnd, list[Any]]:
     """For each kind of which there are any, up to `limit` rows of its query."""
-    present = [kind for kind, found in zip(_QUERIES, tx.execute(_ANY).one(), strict=True) if found]
-    return {kind: list(tx.execute(_QUERIES[kind].limit(limit))) for kind in present}
+    present = [kind for kind, found in zip(_QUERIES, tx.execute(_ANY, {"now": tx.now}).one(), strict=True) if found]
+    return {kind: list(tx.execute(_QUERIES[kind].limit(limit), {"now": tx.now})) for kind in present}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, func, literal_column, select, union_all
 
-from cronfan.model.item_states import ItemState, Lane
+from cronfan.model.item_states import PARKED, ItemState, Lane
 from cronfan.store.db.transaction import Tx
 from cronfan.store.jobs import MAY_RUN
 from cronfan.store.tables import items, jobs, outbox, runs
@@ -39,7 +39,7 @@ def restore(tx: Tx, job: str, ids: Collection[int]) -> int:
     """Write a row for each of these items that is still queued. One too many is harmless."""
     query = select(items.c.id, items.c.job, items.c.state, items.c.due_at, items.c.alone)
     rows = tx.execute(query.where(tx.dialect.is_in(items.c.id, ids)))
-    queued = [row for row in rows if row.job == job and row.state == ItemState.QUEUED]
+    queued = [row for row in rows if row.job == job and row.state == ItemState.QUEUED and row.due_at != PARKED]
     add(tx, job, [OutboxRow(row.id, row.due_at, lane_of(row.alone)) for row in queued])
     return len(queued)
 

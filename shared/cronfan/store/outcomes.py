@@ -10,8 +10,9 @@ from sqlalchemy import bindparam, select
 
 from cronfan.model.definition import Definition
 from cronfan.model.item_states import Ending, ItemState, ItemStatus, after_claim
+from cronfan.model.outages import Symptom
 from cronfan.model.run_states import RunState
-from cronfan.store import deaths, feeding, outbox, runs
+from cronfan.store import deaths, feeding, groups, new_inputs, outbox, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.dialects.interface.queries import Completion
 from cronfan.store.outbox import OutboxRow
@@ -35,11 +36,21 @@ class Outcome:
     output: str | None = None
     awaits_results: bool = False
     """It was snoozed because it reads the results of an open run."""
+    symptom: Symptom | None = None
+    noted_recoveries: int | None = None
+    to_the_back: bool = False
+    """It loses its place in the queue even if it is due at once, so that the next probe is another item."""
+    unstarted: bool = False
+    """It is certain that its handler was not called."""
 
 
-def complete(tx: Tx, job: str, completions: Sequence[Completion], *, feeds: bool = False) -> list[int]:
+def complete(
+    tx: Tx, job: str, completions: Sequence[Completion], *, feeds: bool = False, grouped: bool = False
+) -> list[int]:
     """The only way for an item to become done. Returns the ids of those whose claims held and were not stopped."""
     done = tx.dialect.mark_done(tx, completions) if tx.dialect.single_statements else _mark_done(tx, completions)
+    if grouped:
+        groups.leave(tx, done)
     if feeds and done:
         feeding.feed(tx, job, done)
     return done
@@ -64,12 +75,15 @@ def record(
     """Move each item on by its outcome, keep its attempt, and return where those went whose claims still held."""
     c = items.c
     query = select(c.id, c.token, c.attempts, c.interruptions, c.alone, c.cancelling, c.stopping)
+    query = query.add_columns(c.item_group, c.noted_recoveries)
     query = query.add_columns(c.due_at, c.started_at, c.last_error, runs.state_of(c.run_id).label("run_state"))
     query = query.where(tx.dialect.is_in(c.id, [outcome.item_id for outcome in outcomes]))
     held = {
         (row.id, row.token): row for row in tx.execute(tx.dialect.using(query.order_by(c.id).with_for_update(), items))
     }
     moved, completions, changes, records, queued = {}, [], [], [], []
+    grouped = {row.id: row.item_group for row in held.values() if row.item_group is not None}
+    parked: dict[int, groups.Place] = {}
     for outcome in outcomes:
         if (row := held.pop((outcome.item_id, outcome.token), None)) is None:
             continue
@@ -90,21 +104,39 @@ def record(
             completions.append(Completion(row.id, outcome.token))
             continue
         changes.append(change := _change(tx, row, outcome, item))
-        if item.state is ItemState.QUEUED:
+        if item.state is not ItemState.QUEUED:
+            continue
+        if row.id in grouped and definition.per_group and not definition.ordered and item.wait:
+            # While it waits, another item of its group may run.
+            parked[row.id] = groups.Place(grouped[row.id], change["due_at"])
+        else:
             queued.append(OutboxRow(row.id, change["due_at"], outbox.lane_of(item.alone)))
     if changes:
         tx.execute(_BY_ID.values(token=None, cancelling=False, stopping=False), changes)
+    _forget_first_attempt(tx, [each.item_id for each in outcomes if each.unstarted and each.item_id in moved])
     if records:
         tx.execute(attempts.insert(), records)
     outbox.add(tx, job, queued)
+    groups.park(tx, job, parked)
+    # In an ordered group a dead item keeps its place, and so blocks those behind it.
+    leaving = [ItemState.CANCELLED] if definition.ordered else [ItemState.CANCELLED, ItemState.DEAD]
+    groups.leave(tx, [item_id for item_id, item in moved.items() if item_id in grouped and item.state in leaving])
     deaths.announce(tx, job, definition.dead_hook, [i for i, item in moved.items() if item.state is ItemState.DEAD])
     if completions:
-        complete(tx, job, completions, feeds=feeds)
+        complete(tx, job, completions, feeds=feeds, grouped=bool(grouped))
     return moved
+
+
+def _forget_first_attempt(tx: Tx, ids: Sequence[int]) -> None:
+    """A redo of their parents can then still replace these items' payloads, unless one has found them running."""
+    if ids := ids and sorted(set(ids) - new_inputs.of_items(tx, ids).keys()):
+        first_claim = tx.dialect.is_in(items.c.id, ids), items.c.first_attempt_at == items.c.started_at
+        tx.execute(items.update().where(*first_claim, items.c.attempts == 0).values(first_attempt_at=None))
 
 
 def _change(tx: Tx, row: Any, outcome: Outcome, item: ItemStatus) -> dict[str, Any]:
     used_attempt = item.attempts > row.attempts
+    moves = item.wait or used_attempt or outcome.to_the_back
     return {
         "item_id": row.id,
         "state": item.state,
@@ -112,7 +144,8 @@ def _change(tx: Tx, row: Any, outcome: Outcome, item: ItemStatus) -> dict[str, A
         "interruptions": item.interruptions,
         "alone": item.alone,
         # An item that is merely handed back keeps its place in the queue.
-        "due_at": tx.now + timedelta(seconds=item.wait) if item.wait or used_attempt else row.due_at,
+        "due_at": tx.now + timedelta(seconds=item.wait) if moves else row.due_at,
+        "noted_recoveries": row.noted_recoveries if outcome.noted_recoveries is None else outcome.noted_recoveries,
         "finished_at": None if item.state is ItemState.QUEUED else tx.now,
         "last_error": outcome.error if outcome.error and used_attempt else row.last_error,
     }

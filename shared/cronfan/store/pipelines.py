@@ -127,7 +127,9 @@ def parents(tx: Tx, run: Run) -> list[Run]:
 
 
 def parents_ended_by(tx: Tx, run: Run, moment: datetime) -> bool:
-    return all(not each.life.is_open and (each.finished_at or moment) <= moment for each in parents(tx, run))
+    return not any(
+        each.life.is_open or each.half_repaired or (each.finished_at or moment) > moment for each in parents(tx, run)
+    )
 
 
 def followers(tx: Tx, run: Run, *, lock: bool = True) -> Iterator[Run]:

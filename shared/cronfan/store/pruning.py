@@ -88,6 +88,9 @@ def prune_enqueued(tx: Tx, job: str, before: datetime, limit: int) -> int:
     everything, pruned = links.everything(tx), 0
     fed = _fed_by(job, everything)
     parent = next((link.parent for link in everything if link.follower == job and link.each), None)
+    # Or each pass would walk and lock all that is past this job's `keep`, and within that of another.
+    for other in (*fed, *_feeders_of(job, everything)):
+        before = min(before, tx.now - timedelta(seconds=job_store.definition_or_default(tx, other).keep))
     for state in _PRUNABLE_ITEMS:
         after, enough = 0, pruned + limit
         while pruned < enough:
@@ -166,6 +169,11 @@ def _pipeline_of(job: str, everything: Sequence[Link]) -> list[str]:
 def _fed_by(job: str, everything: Sequence[Link]) -> list[str]:
     direct = [link.follower for link in everything if link.parent == job and link.each]
     return [name for follower in direct for name in (follower, *_fed_by(follower, everything))]
+
+
+def _feeders_of(job: str, everything: Sequence[Link]) -> list[str]:
+    direct = [link.parent for link in everything if link.follower == job and link.each]
+    return [name for parent in direct for name in (parent, *_feeders_of(parent, everything))]
 
 
 def _not_postponed(tx: Tx) -> Any:

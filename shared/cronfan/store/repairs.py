@@ -1,5 +1,6 @@
 """Repairs that have been asked for and are not finished. Those of one job are carried out in the order of their ids."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -83,13 +84,26 @@ def of_job(tx: Tx, job: str) -> list[Stored]:
 
 def first_due(tx: Tx, job: str) -> int | None:
     """One that has begun goes on before a deferred one starts."""
-    query = DUE.with_only_columns(repairs.c.id).where(repairs.c.job == job).order_by(repairs.c.deferred, repairs.c.id)
-    found: int | None = tx.execute(query.limit(1)).scalar()
-    return found
+    return next(_due(tx, repairs.c.job == job), None)
 
 
 def is_due(tx: Tx, repair_id: int) -> bool:
-    return tx.execute(DUE.where(repairs.c.id == repair_id)).first() is not None
+    return next(_due(tx, repairs.c.id == repair_id), None) is not None
+
+
+def _due(tx: Tx, which: Any) -> Iterator[int]:
+    query = DUE.with_only_columns(*repairs.c["id", "job", "run_id", "deferred"]).where(which)
+    rows = tx.execute(query.order_by(repairs.c.deferred, repairs.c.id)).all()
+    return (row.id for row in rows if not (row.deferred and _any_upstream(tx, row.job, row.run_id)))
+
+
+def _any_upstream(tx: Tx, job: str, run_id: int) -> bool:
+    """Whether a run before this one has a repair to come, after which this one would have to be redone once more."""
+    above = select(links.c.parent).where(links.c.follower == job).cte("above", recursive=True)
+    above = above.union(select(links.c.parent).where(links.c.follower == above.c.parent))
+    same_period = exists().where(_run.id == run_id, _parent.id == repairs.c.run_id, _parent.period == _run.period)
+    query = select(repairs.c.id).where(repairs.c.job.in_(select(above)), repairs.c.run_id.is_(None) | same_period)
+    return tx.execute(query.limit(1)).first() is not None
 
 
 def any_for_run(tx: Tx, job: str, run_id: int) -> bool:

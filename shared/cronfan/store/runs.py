@@ -61,6 +61,11 @@ class Run:
     def state(self) -> RunState:
         return self.life.state
 
+    @property
+    def half_repaired(self) -> bool:
+        """A repair has reopened it, and it has neither succeeded since nor been dismissed."""
+        return self.life.reopened and not self.life.succeeded and not self.dismissed_at
+
 
 # A run that others queue behind.
 _BLOCKS = and_(runs.c.phase == Phase.OPEN, ~runs.c.reopened)
@@ -68,6 +73,8 @@ _OLDEST_FIRST = (runs.c.scheduled_at, runs.c.id)
 _PERIOD_AND_TRACE = select(*runs.c["period", "period_start", "period_end", "scheduled_at", "timezone", "trace"]).where(
     runs.c.id == bindparam("run_id")
 )
+_SHARED = select(runs).where(runs.c.job == bindparam("job"), runs.c.period == bindparam("period"))
+_SHARED = _SHARED.with_for_update(read=True)
 _parent = runs.alias("parent")
 _PARENT_IS_OPEN = exists().where(_parent.c.id == runs.c.parent_run_id, _parent.c.phase == Phase.OPEN)
 _UNDER_REPAIR = exists().where(
@@ -97,7 +104,7 @@ def find(tx: Tx, job: str, key: str, *, lock: bool = False) -> Run | None:
 
 def find_shared(tx: Tx, job: str, key: str) -> Run | None:
     """The run, which nobody can cancel, resume or finish until this transaction ends."""
-    return _one(tx, select(runs).where(runs.c.job == job, runs.c.period == key).with_for_update(read=True))
+    return next(map(_run, tx.execute(_SHARED, {"job": job, "period": key}).all()), None)
 
 
 def get(tx: Tx, run_id: int, *, lock: bool = False) -> Run:

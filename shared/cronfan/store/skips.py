@@ -1,5 +1,6 @@
 """Recorded skips: one row for each gap. No period lies in two skips, or in a skip and a run."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -22,6 +23,7 @@ from cronfan.store.tables import skips
 
 # A run and a skip of one period may have different times, but both lie in the same month.
 _LONGEST_UNIT = timedelta(days=32)
+_OWN = skips.c.schedule.is_(None)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Skip:
     reason: str
     first_at: datetime
     last_at: datetime
+    schedule: str | None = None
+    """The run-time schedule whose times these are."""
 
 
 def record(tx: Tx, job: str, gap: Gap, reason: str) -> list[Gap]:
@@ -45,6 +49,10 @@ def record(tx: Tx, job: str, gap: Gap, reason: str) -> list[Gap]:
         if not _extend_previous(tx, job, part, reason):
             _insert(tx, job, part, reason)
     return new
+
+
+def record_for_schedules(tx: Tx, job: str, names: Sequence[str], gap: Gap, reason: str) -> None:
+    tx.execute(skips.insert(), [_row(job, gap, reason) | {"schedule": name} for name in names])
 
 
 def withdraw(tx: Tx, job: str, period: Period, kind: Kind) -> None:
@@ -61,9 +69,11 @@ def reason_for(tx: Tx, job: str, period: Period, kind: Kind) -> str | None:
     return found[0].reason if found else None
 
 
-def newest(tx: Tx, job: str, limit: int) -> list[Skip]:
+def newest(tx: Tx, job: str, limit: int, *, own: bool = False) -> list[Skip]:
+    """With `own`, those of run-time schedules are left out."""
     c = skips.c
-    query = select(c.first_period, c.last_period, c.periods, c.reason, c.first_at, c.last_at).where(c.job == job)
+    query = select(c.first_period, c.last_period, c.periods, c.reason, c.first_at, c.last_at, c.schedule)
+    query = query.where(c.job == job, *([_OWN] if own else []))
     return [Skip(*row) for row in tx.execute(query.order_by(c.last_at.desc()).limit(limit))]
 
 
@@ -80,7 +90,7 @@ def _holding(tx: Tx, job: str, period: Period, kind: Kind) -> tuple[Any, list[Ga
 
 
 def _between(tx: Tx, job: str, start: datetime, end: datetime) -> list[Any]:
-    query = select(skips).where(skips.c.job == job, skips.c.last_at >= start, skips.c.first_at <= end)
+    query = select(skips).where(skips.c.job == job, _OWN, skips.c.last_at >= start, skips.c.first_at <= end)
     return list(tx.execute(query))
 
 
@@ -100,7 +110,7 @@ def _gap(tx: Tx, row: Any) -> Gap:
 
 def _extend_previous(tx: Tx, job: str, gap: Gap, reason: str) -> bool:
     c = skips.c
-    query = select(skips).where(c.job == job, c.last_at < due_at(gap.first)).order_by(c.last_at.desc()).limit(1)
+    query = select(skips).where(c.job == job, _OWN, c.last_at < due_at(gap.first)).order_by(c.last_at.desc()).limit(1)
     row = tx.execute(query).first()
     if row is None or (row.reason, row.timetable) != (reason, _text(gap)):
         return False
@@ -112,9 +122,13 @@ def _extend_previous(tx: Tx, job: str, gap: Gap, reason: str) -> bool:
 
 
 def _insert(tx: Tx, job: str, gap: Gap, reason: str) -> None:
+    tx.execute(skips.insert().values(_row(job, gap, reason)))
+
+
+def _row(job: str, gap: Gap, reason: str) -> dict[str, Any]:
     keys = {"first_period": gap.first.key, "last_period": gap.last.key}
     times = {"first_at": gap.first.scheduled_at, "last_at": gap.last.scheduled_at}
-    tx.execute(skips.insert().values(job=job, reason=reason, periods=gap.count, timetable=_text(gap), **keys, **times))
+    return {"job": job, "reason": reason, "periods": gap.count, "timetable": _text(gap), **keys, **times}
 
 
 def _text(gap: Gap) -> str | None:

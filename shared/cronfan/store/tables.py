@@ -86,6 +86,17 @@ limits = Table(
     Column("name", word(130), primary_key=True),
     # When the rate next allows a start.
     Column("rate_at", UtcTime),
+    # For a shared limit: the jobs that wait for a turn, as JSON.
+    Column("marks", LongText),
+)
+
+holds = Table(
+    "cronfan_holds",
+    metadata,
+    # Named like a limit: a job, or all jobs of a shared limit.
+    Column("scope", word(130), primary_key=True),
+    _flag("held"),
+    Column("provider", LongText),
 )
 
 runs = Table(
@@ -167,6 +178,13 @@ items = Table(
     Column("result", LongText),
     # The followers that a redo named, as a JSON list.
     Column("redo_followers", LongText),
+    Column("item_group", ExactText),
+    # For an item of a run-time schedule, which has no run.
+    Column("own_period", LongText),
+    # The first generation that `again` asked for.
+    Column("again_from", Integer),
+    # How often its provider had recovered when the item last failed in what might be an outage.
+    Column("noted_recoveries", Integer),
     _state_check("cronfan_items_state", ItemState),
     Index("cronfan_items_key", "job", "key", "run_id", unique=True),
     Index("cronfan_items_by_state", "job", "state", "run_id", "id"),
@@ -216,6 +234,8 @@ skips = Table(
     Column("periods", BigInteger, nullable=False),
     Column("reason", word(24), nullable=False),
     Column("timetable", LongText),
+    # The name of the run-time schedule, if the periods are not the job's own.
+    Column("schedule", ExactText),
     Index("cronfan_skips_by_time", "job", "last_at"),
     sqlite_autoincrement=True,
 )
@@ -322,4 +342,59 @@ progress = Table(
     Column("token", BigInteger),
     Column("report", LongText),
     Column("reported_at", UtcTime),
+)
+
+group_items = Table(
+    "cronfan_group_items",
+    metadata,
+    Column("item_id", BigInteger, primary_key=True, autoincrement=False),
+    _job(),
+    Column("item_group", ExactText, nullable=False),
+    # Otherwise it is parked.
+    _flag("admitted"),
+    Column("due_at", UtcTime, nullable=False),
+    Index("cronfan_group_items_in_line", "job", "item_group", "admitted", "due_at", "item_id"),
+)
+
+group_checks = Table(
+    "cronfan_group_checks",
+    metadata,
+    _id(),
+    _job(),
+    Column("item_group", ExactText, nullable=False),
+    Column("due_at", UtcTime, nullable=False),
+    Index("cronfan_group_checks_due", "job", "due_at", "id"),
+    sqlite_autoincrement=True,
+)
+
+changes = Table(
+    "cronfan_changes",
+    metadata,
+    _id(),
+    _job(),
+    Column("item_key", ExactText, nullable=False),
+    Column("item_group", ExactText),
+    Column("payload", LongText, nullable=False),
+    Column("trace", LongText),
+    Column("created_at", UtcTime, nullable=False),
+    Column("due_at", UtcTime, nullable=False),
+    Index("cronfan_changes_in_order", "job", "id"),
+    Index("cronfan_changes_by_key", "job", "item_key"),
+    sqlite_autoincrement=True,
+)
+
+schedules = Table(
+    "cronfan_schedules",
+    metadata,
+    _job(primary_key=True),
+    Column("name", ExactText, primary_key=True),
+    Column("timetable", LongText, nullable=False),
+    Column("catch_up", word(12), nullable=False),
+    Column("payload", LongText, nullable=False),
+    Column("changed_at", UtcTime, nullable=False),
+    # The timetable that the cursor belongs to. It differs from the other until the leader has seen an edit.
+    Column("planned_timetable", LongText, nullable=False),
+    Column("plan_cursor", LongText, nullable=False),
+    Column("next_at", UtcTime, nullable=False),
+    Index("cronfan_schedules_due", "job", "next_at"),
 )

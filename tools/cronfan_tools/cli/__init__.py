@@ -4,7 +4,19 @@ from collections.abc import Sequence
 
 import typer
 
-from cronfan_tools.cli import amending, checking, crontab, reading, records, services, starting, steering, upcoming, web
+from cronfan_tools.cli import (
+    amending,
+    checking,
+    crontab,
+    reading,
+    records,
+    schedules,
+    services,
+    starting,
+    steering,
+    upcoming,
+    web,
+)
 from cronfan_tools.cli.app_option import remember_app
 from cronfan_tools.cli.failures import explained
 from cronfan_tools.cli.repeated_flags import Command, Group, ServiceCommand
@@ -22,6 +34,7 @@ for look in (
     reading.items,
     records.history,
     records.audit,
+    schedules.schedules,
     checking.doctor,
     checking.health,
 ):

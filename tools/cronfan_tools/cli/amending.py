@@ -14,6 +14,7 @@ from cronfan_tools.cli.options import (
     By,
     DryRun,
     ErrorFilter,
+    GroupFilter,
     IdFilter,
     JobArgument,
     Json,
@@ -34,6 +35,7 @@ def redo(
     period: PeriodFilter = None,
     key: KeyFilter = None,
     keys_from: KeyFiles = None,
+    group: GroupFilter = None,
     error: ErrorFilter = None,
     item_id: IdFilter = None,
     stale: StaleFilter = False,
@@ -51,7 +53,7 @@ def redo(
 ) -> None:
     """Run done items again, under new idempotency keys: what they charge or send, they do once more."""
     loaded, named = ready_app(app), _followers(followers)
-    chosen = selection(loaded, job, period, key, keys_from, error, item_id, stale)
+    chosen = selection(loaded, job, period, key, keys_from, group, error, item_id, stale)
     who = actor(by, "cli")
     done = amendments.redo(loaded, chosen, followers=named, everything=everything, dry_run=dry_run, by=who)
     wanted = "stale item" if stale else "done item"

@@ -17,7 +17,7 @@ _PAYLOAD_CHARS = 2_000
 
 
 def as_table(items: Sequence[StoredItem], stale_ids: Collection[int], zone: ZoneInfo) -> RenderableType:
-    headers = ("Id", "Period", "Key", "State", "Attempts", "Generation", "Progress", f"Finished ({zone.key})")
+    headers = ("Id", "Period", "Key", "Group", "State", "Attempts", "Generation", "Progress", f"Finished ({zone.key})")
     redone = any(item.generation for item in items)
     return terminal.table(
         (*headers, "Result", "Last error"),
@@ -26,6 +26,7 @@ def as_table(items: Sequence[StoredItem], stale_ids: Collection[int], zone: Zone
                 str(item.id),
                 item.period,
                 item.key,
+                item.group,
                 terminal.state(item.state, stale=item.id in stale_ids),
                 item.attempts,
                 item.generation if redone else None,
@@ -44,6 +45,7 @@ def in_full(item: StoredItem, stale: bool, attempts: Sequence[Attempt], zone: Zo
     title = text(f"Item {item.id}, key {item.key}{period}: ", "bold")
     yield Text.assemble(title, terminal.state(item.state, stale=stale))
     facts = {
+        "Group": item.group,
         "Payload": _json(item.payload, _PAYLOAD_CHARS),
         "Result": _json(item.result, _PAYLOAD_CHARS),
         "Progress": _progress(item),

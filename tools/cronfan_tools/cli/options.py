@@ -49,6 +49,7 @@ KeyFiles = Annotated[
         help=f"The same, with a key on each line; - is stdin. At most {MAX_KEYS:,} keys and {_MAX_KEYS_MIB} MiB.",
     ),
 ]
+GroupFilter = Annotated[str | None, typer.Option("--group", metavar="G", help="Only items of this group.")]
 StaleFilter = Annotated[bool, typer.Option("--stale", help="Only items whose parent was redone after they ran.")]
 By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="For the audit trail. Default: the system user.")]
 ErrorFilter = Annotated[
@@ -63,6 +64,7 @@ def selection(
     period: str | None,
     keys: list[str] | None,
     key_files: list[str] | None,
+    group: str | None,
     error: str | None,
     item_id: int | None,
     stale: bool = False,
@@ -72,7 +74,9 @@ def selection(
         raise UsageError("--error needs some text to look for")
     named = [*(keys or ()), *(key for file in dict.fromkeys(key_files or ()) for key in _keys_in(file))]
     key = tuple(dict.fromkeys(named)) or None
-    return Selection(job, period=period_key(app, job, period), key=key, error=error, item_id=item_id, stale=stale)
+    return Selection(
+        job, period=period_key(app, job, period), key=key, error=error, item_id=item_id, stale=stale, group=group
+    )
 
 
 def _keys_in(file: str) -> list[str]:

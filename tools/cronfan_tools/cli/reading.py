@@ -18,6 +18,7 @@ from cronfan_tools.cli.app_option import AppOption, ready_app
 from cronfan_tools.cli.failures import describe
 from cronfan_tools.cli.options import (
     ErrorFilter,
+    GroupFilter,
     IdFilter,
     JobArgument,
     Json,
@@ -31,6 +32,7 @@ from cronfan_tools.cli.options import (
 from cronfan_tools.cli.output import mention_more, mention_unmatched, print_json, remark, say
 
 _WATCH_SECONDS = 2
+_MOST_GROUPS = 5
 
 
 def status(
@@ -44,12 +46,12 @@ def status(
         with contextlib.suppress(KeyboardInterrupt):
             _watch(loaded, as_json)
     elif as_json:
-        print_json(read_status(loaded))
+        print_json(read_status(loaded, most_groups=_MOST_GROUPS))
     else:
         from cronfan_tools import terminal
         from cronfan_tools.cli import status_view
 
-        terminal.show(status_view.render(read_status(loaded)))
+        terminal.show(status_view.render(read_status(loaded, most_groups=_MOST_GROUPS)))
 
 
 def _watch(app: App, as_json: bool) -> None:
@@ -63,7 +65,7 @@ def _watch(app: App, as_json: bool) -> None:
     with Live(console=screen, auto_refresh=False) if interactive else contextlib.nullcontext() as live:
         while True:
             try:
-                current = read_status(app)
+                current = read_status(app, most_groups=_MOST_GROUPS)
             except DBAPIError as error:
                 # An outage is just when someone wants to keep watching.
                 if live:
@@ -136,8 +138,8 @@ def _skips(app: App, job: str, limit: int, as_json: bool) -> None:
     else:
         from cronfan_tools import terminal
 
-        rows = ((skip.first, skip.last, skip.count, skip.reason) for skip in found[:limit])
-        terminal.show(terminal.table(("First", "Last", "Periods", "Reason"), rows))
+        rows = ((skip.schedule, skip.first, skip.last, skip.count, skip.reason) for skip in found[:limit])
+        terminal.show(terminal.table(("Schedule", "First", "Last", "Periods", "Reason"), rows))
         mention_more(len(found), limit)
 
 
@@ -147,6 +149,7 @@ def items(
     state: Annotated[ItemState | None, typer.Option(help="Only items in this state.")] = None,
     key: KeyFilter = None,
     keys_from: KeyFiles = None,
+    group: GroupFilter = None,
     error: ErrorFilter = None,
     item_id: IdFilter = None,
     stale: StaleFilter = False,
@@ -164,7 +167,7 @@ def items(
 ) -> None:
     """List a job's items, newest first, or show why one failed."""
     loaded = ready_app(app)
-    chosen = selection(loaded, job, period, key, keys_from, error, item_id, stale)
+    chosen = selection(loaded, job, period, key, keys_from, group, error, item_id, stale)
     found = reports.items(loaded, chosen, state=state, limit=limit + 1)
     shown = found[:limit]
     stale_ids = reports.stale_ids(loaded, shown)

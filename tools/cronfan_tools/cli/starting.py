@@ -186,6 +186,8 @@ def enqueue(
     payload: Annotated[str | None, typer.Argument(metavar="[JSON]", help="The payload; - reads it from stdin.")] = None,
     key: Annotated[str | None, typer.Option(metavar="K", help="A repeated key adds nothing. Default: random.")] = None,
     period: Annotated[str | None, typer.Option(metavar="P", help="Add it to this period's run. Needs --key.")] = None,
+    group: Annotated[str | None, typer.Option(metavar="G", help="Its group, such as a tenant.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Run a known key once more, with this payload.")] = False,
     by: By = None,
     as_json: Json = False,
     app: AppOption = None,
@@ -201,17 +203,19 @@ def enqueue(
     period = period_key(loaded, job, period)
     # The system user is looked up only for a period's item, since no other enters the audit trail.
     who = by if period is None else actor(by, "cli")
-    stored = loaded.jobs[job].enqueue(value, key=key, period=period, by=who)
+    stored = loaded.jobs[job].enqueue(value, key=key, group=group, again=again, period=period, by=who)
     # So that `status` without the app lists the job, even before any service has run.
     loaded.database.transact(lambda tx: jobs.introduce(tx, {job: loaded.definitions()[job]}))
     if as_json:
         print_json({"id": stored.id, "created": stored.created})
+    elif again:
+        say(f"Noted the change. The scheduler has {job} run for that key, with this payload.")
     elif stored.created:
         say(f"Enqueued item {stored.id} of {job}{f', in the run for {period}' if period else ''}.")
     else:
         say(f"{job} already has that key, as item {stored.id}. Nothing was added.")
-    if stored.created:
-        mention_obstacles(loaded, job, needs_leader=bool(loaded.settings.broker_url))
+    if stored.created or again:
+        mention_obstacles(loaded, job, needs_leader=bool(loaded.settings.broker_url or again or group))
 
 
 def _parse_payload(source: str) -> object:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from cronfan.admin.status import JobStatus, Status
+from cronfan.admin.status import JobStatus, LimitUse, Status
 from cronfan.model.problems import ON_PURPOSE, Kind, Problem
 from cronfan_tools import terminal
 from cronfan_tools.terminal import span, text
@@ -21,7 +21,7 @@ def render(status: Status) -> RenderableType:
         return Group(*parts, text("No jobs yet. Start a scheduler, or name your app with --app."))
     headers = ("Job", "State", "Queued", "Running", "Dead", "Oldest", "Succeeded", "Next")
     parts.append(terminal.table(headers, (_row(job, status) for job in status.jobs)))
-    notes = [line for job in status.jobs for line in _notes(job, status)]
+    notes = [*map(_limit, status.limits), *(line for job in status.jobs for line in _notes(job, status))]
     return Group(*parts, *([""] if notes else []), *notes)
 
 
@@ -58,12 +58,21 @@ def _state(job: JobStatus, status: Status) -> str:
     return "behind" if job.owed_periods else "waiting" if job.waiting else "ok"
 
 
+def _limit(use: LimitUse) -> RenderableType:
+    running = f"{use.running:,} of {use.concurrency:,} running" if use.concurrency else f"{use.running:,} running"
+    rate = f", at most {round(use.rate, 4):,g} starts a second" if use.rate else ""
+    return text(f"Limit {use.name} ({listed(use.jobs)}): {running}, {use.queued:,} queued{rate}.")
+
+
 def _notes(job: JobStatus, status: Status) -> Iterator[RenderableType]:
     for problem in job.problems:
         yield from _problem(f"{job.name}: {problem.kind.replace('_', ' ')}", problem, status)
     if job.owed_periods:
         which = job.first_owed if job.owed_periods == 1 else f"{job.first_owed} to {job.last_owed}"
         yield text(f"{job.name}: {counted(job.owed_periods, 'period')} owed, {which}.", "yellow")
+    if job.groups:
+        largest = ", ".join(f"{each.group} ({each.parked:,})" for each in job.groups)
+        yield text(f"{job.name}: the most items wait in {largest}.")
     periods_by_parents = defaultdict(list)
     for wait in job.waiting:
         periods_by_parents[" and ".join(wait["for"])].append(wait["period"])

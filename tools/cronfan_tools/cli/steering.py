@@ -15,6 +15,7 @@ from cronfan_tools.cli.options import (
     By,
     DryRun,
     ErrorFilter,
+    GroupFilter,
     IdFilter,
     JobArgument,
     Json,
@@ -43,6 +44,7 @@ def retry(
     period: PeriodFilter = None,
     key: KeyFilter = None,
     keys_from: KeyFiles = None,
+    group: GroupFilter = None,
     error: ErrorFilter = None,
     item_id: IdFilter = None,
     state: Annotated[Retryable, typer.Option(help="Which items to retry.")] = Retryable.DEAD,
@@ -53,7 +55,7 @@ def retry(
 ) -> None:
     """Give dead items a fresh set of attempts, and resume failed fan-outs."""
     loaded = ready_app(app)
-    chosen = selection(loaded, job, period, key, keys_from, error, item_id)
+    chosen = selection(loaded, job, period, key, keys_from, group, error, item_id)
     done = repairs.retry(loaded, chosen, state=ItemState(state), dry_run=dry_run, by=actor(by, "cli"))
     if as_json:
         print_json(plain(done) | {"dry_run": dry_run})
@@ -77,6 +79,7 @@ def cancel(
     period: PeriodFilter = None,
     key: KeyFilter = None,
     keys_from: KeyFiles = None,
+    group: GroupFilter = None,
     error: ErrorFilter = None,
     item_id: IdFilter = None,
     state: Annotated[Cancellable | None, typer.Option(help="Only the items in this state.")] = None,
@@ -90,12 +93,12 @@ def cancel(
     app: AppOption = None,
 ) -> None:
     """Stop fan-outs, and cancel queued and dead items. Running ones finish and never retry, unless --running."""
-    if not everything and (period, key, keys_from, error, item_id, state) == (None,) * 6:
+    if not everything and (period, key, keys_from, group, error, item_id, state) == (None,) * 7:
         raise UsageError(
-            "Say what to cancel, with --period, --key, --keys-from, --error, --id or --state, or else --all"
+            "Say what to cancel, with --period, --key, --keys-from, --group, --error, --id or --state, or else --all"
         )
     loaded = ready_app(app)
-    chosen = selection(loaded, job, period, key, keys_from, error, item_id)
+    chosen = selection(loaded, job, period, key, keys_from, group, error, item_id)
     only = ItemState(state) if state else None
     done = repairs.cancel(loaded, chosen, state=only, running=running, dry_run=dry_run, by=actor(by, "cli"))
     wanted = f"{state or 'queued, running or dead'} item"

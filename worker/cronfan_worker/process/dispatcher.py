@@ -15,13 +15,14 @@ from cronfan_worker.process.completer import Completer
 from cronfan_worker.process.pool import Pool, drain
 from cronfan_worker.process.running_items import CHECK_SECONDS, RunningItems
 from cronfan_worker.process.tasks import Task
-from cronfan_worker.process.worker_store import WorkerStore, returned
+from cronfan_worker.process.worker_store import WorkerStore
 from cronfan_worker.transports.interface import Transport
 
 log = logging.getLogger("cronfan.worker")
 
 _SAVE_DURATIONS_SECONDS = 1
 _BUSY_WARNING_LEASES = 2
+_HELD_SECONDS = 0.5
 
 
 class Dispatcher:
@@ -47,7 +48,9 @@ class Dispatcher:
         self._jobs = {job.name: job for job in jobs}
         # A limit counts claims, so an item of a limited job must start as soon as it is claimed.
         ahead = {job.name: not isolated and not job.definition.limited for job in jobs}
-        self._policy = Policy(threads, ahead, _BUSY_WARNING_LEASES * self._lease, now)
+        self._policy = Policy(
+            threads, ahead, _BUSY_WARNING_LEASES * self._lease, now, {job.name: job.definition.priority for job in jobs}
+        )
         self._completer = Completer(store)
         self._held: set[Task] = set()
         """Claimed and not yet recorded."""
@@ -109,7 +112,7 @@ class Dispatcher:
         if self._stopping or self._policy.should_hand_back(claimed_at, self._free_threads(), ready, now):
             tasks = drain(self._pool.ready)
             for task in tasks:
-                task.outcome = returned(task.item.id, task.origin.token)
+                task.hand_back()
             self._collect(tasks)
         elif self._policy.needs_every_thread(ready, now):
             self._pool.wake(self._threads)
@@ -125,7 +128,7 @@ class Dispatcher:
             self._held.difference_update(tasks)
             payload_chars = sum([len(task.item.payload) for task in tasks])
             self._policy.recorded(job.name, [task.seconds for task in tasks], payload_chars, now)
-            if job.definition.concurrency is not None:
+            if job.definition.limits_concurrency:
                 self._policy.concurrency_freed(job.name)
             self._transport.finished(job.name, [task.item.id for task in tasks], self._policy.prefetch(job.name))
 
@@ -143,13 +146,26 @@ class Dispatcher:
         """Give each waiting job a turn. Returns how long to wait before the next round."""
         names, pause = self._policy.order(self._transport.waiting(), time.monotonic())
         for position, name in enumerate(names):
-            if not (size := self._policy.claim_size(name, self._free_threads(), len(names) - position)):
+            overtaking = self._policy.overtakes(name, self._next_to_start())
+            size = overtaking or self._policy.claim_size(
+                name, self._free_threads(), self._policy.equals(names[position:])
+            )
+            if not size:
                 break
-            self._claim(self._jobs[name], size)
+            claim = self._claim(self._jobs[name], size, in_front=overtaking > 0)
             pause = 0
+            if claim.used >= size and self._policy.equals(names[position:]) == 1 and position + 1 < len(names):
+                # It may have more, which goes before the jobs of a lower priority.
+                break
         return pause
 
-    def _claim(self, job: Job[Any], size: int) -> None:
+    def _next_to_start(self) -> str | None:
+        try:
+            return self._pool.ready[0].origin.job.name
+        except IndexError:
+            return None
+
+    def _claim(self, job: Job[Any], size: int, *, in_front: bool) -> Claim:
         self.steps += 1
         tasks: list[Task] = []
 
@@ -166,12 +182,18 @@ class Dispatcher:
             self._policy.claimed(job.name, size, 0, min(now - began, self._lease / 2), now)
             raise
         now = time.monotonic()
-        self._policy.claimed(job.name, size, len(tasks), result.wait, now)
+        # A hold can be lifted at any moment, by another worker's probe or by an operator.
+        wait = min(result.wait, _HELD_SECONDS) if result.held and result.wait else result.wait
+        self._policy.claimed(job.name, size, len(tasks), wait, now)
         if tasks:
             self._held.update(tasks)
             self._in_pool += len(tasks)
-            self._pool.ready.extend(tasks)
+            if in_front:
+                self._pool.ready.extendleft(reversed(tasks))
+            else:
+                self._pool.ready.extend(tasks)
             self._pool.wake(self._policy.threads_to_wake(job.name, len(self._pool.ready), now))
+        return result
 
     def _warn_if_busy_too_long(self, now: float) -> None:
         if (seconds := self._policy.busy_too_long(now)) and self._transport.work_waits():

@@ -21,6 +21,7 @@ from cronfan.store.db.database import Database
 from cronfan.store.outcomes import Outcome
 from cronfan_worker.process.event_loop import DelayedByNeighbour, EventLoop
 from cronfan_worker.process.handler_context import HandlerContext
+from cronfan_worker.process.outage_watch import OutageWatch
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.shared_slots import SharedSlots
 
@@ -33,12 +34,17 @@ _GENTLE_STOP_SECONDS = 2.0
 class Executor:
     def __init__(self, app: App, database: Database, slots: SharedSlots) -> None:
         self._app, self._database, self._slots = app, database, slots
-        self._loop = EventLoop()
+        self._loop, self._outages = EventLoop(), OutageWatch()
         self.calls: dict[int, HandlerContext] = {}
         """By thread: the call that it is in."""
 
     def execute(self, task: Task, thread: int) -> None:
         """Run the task and fill in its result. This never raises."""
+        if task.not_before:
+            time.sleep(max(0, task.not_before - time.monotonic()))
+        if self._outages.alarms and self._outages.was_claimed_before_an_alarm(task):
+            task.hand_back()
+            return
         # In a copy, so that the next item on this thread sees none of the context variables that this one sets.
         copy_context().run(self._execute, task, thread)
 
@@ -51,7 +57,7 @@ class Executor:
         if ctx.timeout is not None:
             ctx._deadline = began + ctx.timeout
             ctx._margin = _GENTLE_STOP_SECONDS if isinstance(job._handler.function, Command) else 0
-        limited = job.definition.concurrency is not None
+        limited = job.definition.limits_concurrency
         self._slots.occupy(thread, task.item.id, task.origin.token, began, ctx._deadline + ctx._margin, limited)
         current_context.set(ctx)
         failure = None
@@ -74,6 +80,8 @@ class Executor:
         task.seconds, task.progress = time.monotonic() - began, ctx._progress
         if failure is not None or ctx.exit_code is not None:
             task.outcome = self._outcome(ctx, task, failure, began)
+        if failure is None and self._outages.suspects:
+            self._outages.succeeded(task)
         self._slots.vacate(thread)
 
     def _call_wrapped(self, ctx: HandlerContext, task: Task) -> None:
@@ -122,6 +130,8 @@ class Executor:
                 delay = to_seconds(getattr(error, "seconds", 0), "the delay of Snooze", allow_zero=True)
                 return outcome(Ending.SNOOZED, snooze=delay, awaits_results=isinstance(error, ResultsNotReady))
             ending = self._ending(task, error, began)
+            if ending is Ending.FAILED:
+                outcome = partial(outcome, symptom=self._outages.symptom(task, error))
         except BaseException as other:
             ending, error = Ending.FAILED, other
         return outcome(ending, error_text(error), traceback_text(error), snooze=endings.PAUSE_SECONDS)

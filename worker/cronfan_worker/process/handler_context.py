@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session
 from cronfan import App, Context
 from cronfan.context import on_event_loop
 from cronfan.errors import UsageError
+from cronfan.model.schedules.periods import load_period
 from cronfan.store.db.database import Database
 from cronfan.store.db.sessions import HandlerSession
 from cronfan_worker.process.forks import exit_forked_child
@@ -48,7 +49,10 @@ class HandlerContext(Context):
         item, origin = task.item, task.origin
         self.job, self.key, self.attempt = origin.job.name, item.key, item.attempts + 1
         self.generation, self._handling = item.generation, origin.job.name
-        self.period, self.first_attempt_at = origin.period, item.first_attempt_at
+        self.period = load_period(item.own_period) if item.own_period else origin.period
+        self.first_attempt_at, self.group = item.first_attempt_at, item.group
+        if item.again_from is not None and item.generation >= item.again_from:
+            self._salt = item.id
         self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
         self._task, self._slots, self._thread, self._pid = task, slots, thread, os.getpid()
         self._began = time.monotonic()

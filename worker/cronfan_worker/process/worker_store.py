@@ -5,12 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from cronfan import App, Job
 from cronfan.model.item_states import Ending, ItemState, ItemStatus
 from cronfan.runtime.processes import new_id, process_name
-from cronfan.store import activity, claims, durations, jobs, limits, outcomes, running, runs, workers
+from cronfan.store import activity, admission, claims, durations, holds, jobs, limits, outcomes, running, runs, workers
 from cronfan.store.activity import Calls
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
@@ -33,6 +34,9 @@ class WorkerStore:
     def __init__(self, app: App, database: Database, worker_id: int, *, isolated: bool) -> None:
         self._database, self._worker_id, self._isolated = database, worker_id, isolated
         self._definitions = app.definitions()
+        self._sharing = defaultdict(list)
+        for name, definition in self._definitions.items():
+            self._sharing[definition.scope(name)].append(name)
         self._name = process_name()
         self._histograms: dict[str, Histogram] = defaultdict(Histogram)
         self._calls: dict[str, Calls] = defaultdict(Calls)
@@ -52,17 +56,27 @@ class WorkerStore:
         since, until = self._bookmarks.pop(job.name, (None, 0.0))
         if time.monotonic() >= until:
             since, until = None, time.monotonic() + _BOOKMARK_SECONDS
-        request = claims.Request(job.name, self._worker_id, new_id(), limit, self._isolated, ids, since)
-        limited = job.definition.limited
+        scope, limited = job.definition.scope(job.name), job.definition.limited
+        request = claims.Request(job.name, self._worker_id, new_id(), limit, self._isolated, ids, since, scope)
         with self._database.write() if limited else self._database.write_once() as tx:
-            claim = limits.claim(tx, request, job.definition) if limited else claims.claim(tx, request)
+            claim = self._claim(tx, request)
             # Read afresh, on the claim's connection: after a restore or a failover, an id can be another run's.
             periods = runs.periods_and_traces(tx, {item.run_id for item in claim.items})
+        if claim.held:
+            with self._database.write() as tx:
+                claim = holds.probe(tx, request, partial(self._claim, tx))
+                periods = runs.periods_and_traces(tx, {item.run_id for item in claim.items})
         if claim.reached and claim.used == limit >= MAX_BATCH // 2:
             self._bookmarks[job.name] = claim.reached, until
         now = time.monotonic()
-        origins = {run_id: Origin(job, request.token, now, *found, claim.feeds) for run_id, found in periods.items()}
-        return claim, [Task(item, origins[item.run_id]) for item in sorted(claim.items)]
+        origins = {
+            run_id: Origin(job, request.token, now, *found, claim.feeds, claim.held)
+            for run_id, found in periods.items()
+        }
+        tasks = [Task(item, origins[item.run_id]) for item in sorted(claim.items)]
+        for task, not_before in zip(tasks, claim.starts, strict=False):
+            task.not_before = not_before
+        return claim, tasks
 
     def record(self, job: str, tasks: Sequence[Task]) -> None:
         """Commit the outcomes. After an error it can be called again: the tokens make a repeat harmless."""
@@ -72,23 +86,34 @@ class WorkerStore:
             with self._database.write() as tx:
                 activity.add(tx, {job: Calls()})
         feeds = any(task.origin.feeds for task in tasks)
+        definition = self._definitions[job]
+        grouped = any(task.item.group is not None for task in tasks)
         others = [(task, task.outcome) for task in tasks if task.outcome]
         if completions := [task.completion for task in tasks if not task.outcome and not task.recorded]:
-            with self._database.write() if feeds else self._database.write_once() as tx:
-                done = outcomes.complete(tx, job, completions, feeds=feeds)
+            with self._database.write() if feeds or grouped else self._database.write_once() as tx:
+                done = outcomes.complete(tx, job, completions, feeds=feeds, grouped=grouped)
             if len(done) < len(completions):
                 # An item that was told to stop cannot complete, and is still this worker's to end.
                 refused = {completion.item_id for completion in completions}.difference(done)
                 others += [
                     (task, returned(task.item.id, task.origin.token)) for task in tasks if task.item.id in refused
                 ]
-        if others:
-            ended, definition = [outcome for _, outcome in others], self._definitions[job]
+        watched = definition.outage or definition.limit or any(task.origin.probe for task in tasks)
+        if others or watched:
             with self._database.write() as tx:
-                moved = outcomes.record(tx, job, definition, self._name, ended, feeds=feeds)
+                ended = {outcome.item_id: outcome for _, outcome in others}
+                if watched or any(outcome.symptom for outcome in ended.values()):
+                    calls = [holds.Call(task.item, ended.get(task.item.id), task.origin.probe) for task in tasks]
+                    ended = {outcome.item_id: outcome for outcome in holds.judge(tx, job, definition, calls)}
+                moved = (
+                    outcomes.record(tx, job, definition, self._name, list(ended.values()), feeds=feeds) if ended else {}
+                )
             for task, outcome in others:
                 if outcome.error and task.item.id in moved:
                     _log_failure(task, outcome, moved[task.item.id])
+        if grouped and definition.per_group:
+            with self._database.write() as tx:
+                admission.admit(tx, job, definition)
         self._count_calls(job, len(tasks) - len(others), [outcome for _, outcome in others])
         observe = self._histograms[job].observe
         for task in tasks:
@@ -136,6 +161,12 @@ class WorkerStore:
             ours = {*self.stop_orders({task.claim for task in tasks})}
             ours.update(task.claim for task in tasks if task.recorded and not task.outcome)
             self.save_progress({task.claim: task.progress for task in tasks if task.progress and task.claim in ours})
+
+    def _claim(self, tx: Tx, request: claims.Request) -> Claim:
+        definition = self._definitions[request.job]
+        if not definition.limited:
+            return claims.claim(tx, request)
+        return limits.claim(tx, request, definition, self._sharing[definition.scope(request.job)])
 
 
 def returned(item_id: int, token: int) -> Outcome:

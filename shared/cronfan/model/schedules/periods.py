@@ -1,12 +1,13 @@
 """Periods, and the calendar units that `covers` names."""
 
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo
 
 from cronfan.model.schedules.trigger import INSTANT
-from cronfan.model.schedules.zones import first_moment, from_unix
+from cronfan.model.schedules.zones import first_moment, from_unix, load_zone
 
 Covers = Literal[
     "previous_hour",
@@ -31,6 +32,16 @@ class Period:
 
     def in_zone(self, zone: ZoneInfo) -> "Period":
         return Period(self.key, *(moment.astimezone(zone) for moment in (self.start, self.end, self.scheduled_at)))
+
+
+def dump_period(period: Period) -> str:
+    times = [moment.timestamp() for moment in (period.start, period.end, period.scheduled_at)]
+    return json.dumps([period.key, str(period.start.tzinfo), *times])
+
+
+def load_period(stored: str) -> Period:
+    key, zone, *times = json.loads(stored)
+    return Period(key, *map(from_unix, times)).in_zone(load_zone(zone))
 
 
 def covered_period(covers: Covers, scheduled_at: datetime, zone: ZoneInfo) -> Period:

@@ -1,10 +1,10 @@
 """Pieces of SQL text from which the dialects build their statements for storing items."""
 
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cronfan.store.dialects.interface.queries import Batch, PlainSql
+from cronfan.model.item_states import PARKED
+from cronfan.store.dialects.interface.queries import BY_ID, Batch, PlainSql, Queries, Row
 
 
 def select_ids(
@@ -17,34 +17,40 @@ def select_ids(
 
 
 def insert_values(
-    sql: PlainSql, batch: Batch, rows: Sequence[tuple[str | bytes, str]], ending: str, token: int | None = None
+    dialect: Queries, sql: PlainSql, batch: Batch, rows: Sequence[Row], ending: str, token: int | None = None
 ) -> Sequence[Any]:
-    """Insert keys and payloads with a VALUES list, followed by `ending`."""
-    parameters: dict[str, Any] = {
-        "run_id": batch.run_id,
-        "trace": batch.trace,
-        "now": _time_text(sql.now),
-        "token": token,
+    """Insert items with a VALUES list, followed by `ending`."""
+    due_at = PARKED if batch.parked else batch.due_at(sql.now)
+    common = {"job": batch.job, "run_id": batch.run_id, "state": "queued", "trace": batch.trace, "token": token}
+    common |= {"created_at": dialect.time_parameter(sql.now), "due_at": dialect.time_parameter(due_at)}
+    varying: dict[str, Sequence[Any]] = {
+        "key": [dialect.key_parameter(key) for key, _ in rows],
+        "payload": [payload for _, payload in rows],
     }
-    for index, (key, payload) in enumerate(rows):
-        parameters[f"k{index}"], parameters[f"p{index}"] = key, payload
-    values = ", ".join(
-        f"(:job, :run_id, 'queued', :trace, :now, :due_at, :token, :k{index}, :p{index})" for index in range(len(rows))
-    )
-    columns = "job, run_id, state, trace, created_at, due_at, token, `key`, payload"
-    return sql.rows(f"INSERT INTO cronfan_items ({columns}) VALUES {values} {ending}", _common(sql, batch) | parameters)
+    if batch.groups:
+        varying["item_group"] = [dialect.key_parameter(batch.groups.get(key)) for key, _ in rows]
+    return _insert(sql, "cronfan_items", common, varying, ending)
 
 
-def insert_outbox_rows(sql: PlainSql, batch: Batch, item_ids: Iterable[int]) -> None:
-    if ids := {f"i{index}": item_id for index, item_id in enumerate(sorted(item_ids))}:
-        values = ", ".join(f"(:job, 'work', :due_at, :{name})" for name in ids)
-        sql.rows(f"INSERT INTO cronfan_outbox (job, lane, due_at, item_id) VALUES {values}", _common(sql, batch) | ids)
+def queue_or_park(dialect: Queries, sql: PlainSql, batch: Batch, created: Mapping[str, int]) -> None:
+    if not created:
+        return
+    common = {"job": batch.job, "due_at": dialect.time_parameter(batch.due_at(sql.now))}
+    if not batch.parked:
+        _insert(sql, "cronfan_outbox", common | {"lane": "work"}, {"item_id": sorted(created.values())})
+        return
+    groups = [dialect.key_parameter(batch.groups[key]) for key in created]
+    place = common | {"due_at": dialect.time_parameter(BY_ID)} if batch.ordered else common
+    _insert(sql, "cronfan_group_items", place, {"item_id": list(created.values()), "item_group": groups})
+    _insert(sql, "cronfan_group_checks", common, {"item_group": list(dict.fromkeys(groups))})
 
 
-def _common(sql: PlainSql, batch: Batch) -> dict[str, Any]:
-    due_at = max(batch.run_at or sql.now, sql.now + timedelta(seconds=batch.delay))
-    return {"job": batch.job, "due_at": _time_text(due_at)}
-
-
-def _time_text(moment: datetime) -> str:
-    return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
+def _insert(
+    sql: PlainSql, table: str, common: Mapping[str, Any], varying: Mapping[str, Sequence[Any]], ending: str = ""
+) -> Sequence[Any]:
+    """`common` has the values that all rows share, and `varying` a list for each other column."""
+    parameters = {f"{name}{index}": value for name, values in varying.items() for index, value in enumerate(values)}
+    row = ", ".join([*(f":{name}" for name in common), *(f":{name}{{0}}" for name in varying)])
+    values = ", ".join(f"({row.format(index)})" for index in range(len(parameters) // len(varying)))
+    columns = ", ".join(f"`{name}`" for name in (*common, *varying))
+    return sql.rows(f"INSERT INTO {table} ({columns}) VALUES {values} {ending}", {**common, **parameters})

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 from sqlalchemy import ColumnElement, Executable, Table, literal, tuple_
@@ -12,6 +12,10 @@ from cronfan.store.types import UtcTime
 
 Row = tuple[str, str]
 """An item's key and payload. A payload is compact JSON, so it holds no line break."""
+
+
+BY_ID = datetime(2000, 1, 1, tzinfo=UTC)
+"""The due time of every item in an ordered group, which leaves their order to their ids."""
 
 
 class PlainSql(Protocol):
@@ -40,6 +44,14 @@ class Batch:
     trace: str | None = None
     run_at: datetime | None = None
     delay: float = 0
+    groups: Mapping[str, str] = field(default_factory=dict)
+    """By key, for the items that have one."""
+    parked: bool = False
+    """The items that have a group wait to be admitted, and get no outbox row yet."""
+    ordered: bool = False
+
+    def due_at(self, now: datetime) -> datetime:
+        return max(self.run_at or now, now + timedelta(seconds=self.delay))
 
 
 class Completion(NamedTuple):
@@ -60,6 +72,14 @@ class Queries(ABC):
 
     def time_literal(self, moment: datetime) -> ColumnElement[datetime]:
         return literal(moment, UtcTime)
+
+    def time_parameter(self, moment: datetime) -> object:
+        """A time as a parameter of plain SQL."""
+        return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
+
+    def key_parameter(self, key: str | None) -> object:
+        """A key or a group as a parameter of plain SQL."""
+        return key
 
     def is_in(self, column: ColumnElement[int], numbers: Collection[int]) -> ColumnElement[bool]:
         return column.in_(list(numbers))
@@ -82,10 +102,10 @@ class Queries(ABC):
         return long_text
 
     def delete(self, table: Table, ids: Collection[int]) -> Executable:
-        return table.delete().where(self.is_in(table.c.id, ids))
+        return table.delete().where(self.is_in(table.primary_key.columns[0], ids))
 
     def claim(self, sql: PlainSql, may_run: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
-        """Rows of a claimed item, or of NULLs, followed by the claim's `used`, `reached` and `feeds`."""
+        """Rows of a claimed item, or of NULLs, followed by the claim's `used`, `reached`, `feeds` and `held`."""
         raise NotImplementedError
 
     def mark_done(self, sql: PlainSql, completions: Sequence[Completion]) -> list[int]:
@@ -94,7 +114,10 @@ class Queries(ABC):
 
     @abstractmethod
     def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:
-        """Store the items whose keys are new, with their outbox rows, and return their ids by key."""
+        """Store the items whose keys are new, with their outbox rows, and return their ids by key.
+
+        If the batch is parked, all of its items have groups, and they get their places in these instead.
+        """
 
     @abstractmethod
     def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:

@@ -24,6 +24,9 @@ class MySQLQueries(Queries):
         # PyMySQL sends a time as text, and text is what would come back.
         return literal(moment, UtcTime).cast(UtcTime)
 
+    def key_parameter(self, key: str | None) -> object:
+        return None if key is None else key.encode()
+
     def using(self, query: Any, table: Table, index: str = "PRIMARY") -> Any:
         # MySQL prefers to scan a small table, and then waits for rows that others have locked.
         return query.with_hint(table, f"FORCE INDEX ({index})")
@@ -41,7 +44,8 @@ class MySQLQueries(Queries):
     def delete(self, table: Table, ids: Collection[int]) -> Executable:
         # Only this form of DELETE takes the hint that `using` explains.
         listed = ",".join(str(int(number)) for number in ids)
-        return text(f"DELETE {table.name} FROM {table.name} FORCE INDEX (PRIMARY) WHERE id IN ({listed})")
+        key = table.primary_key.columns[0].name
+        return text(f"DELETE {table.name} FROM {table.name} FORCE INDEX (PRIMARY) WHERE {key} IN ({listed})")
 
     def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:
         # Inserting a known key would lock its item until the caller commits, and hold up the worker that has it.
@@ -50,9 +54,9 @@ class MySQLQueries(Queries):
             return {}
         # MySQL cannot say which rows it inserted, so they carry a random mark in the column for a claim's token.
         mark, ending = new_id(), self.skip_known_rows.format(column="run_id")
-        plain_sql.insert_values(sql, batch, [(key.encode(), payload) for key, payload in new], ending, mark)
+        plain_sql.insert_values(self, sql, batch, new, ending, mark)
         created = _find(sql, batch.job, batch.run_id, [key for key, _ in new], f" AND token = {mark}")
-        plain_sql.insert_outbox_rows(sql, batch, created.values())
+        plain_sql.queue_or_park(self, sql, batch, created)
         return created
 
     def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:

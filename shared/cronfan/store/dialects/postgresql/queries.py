@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Text, any_, cast, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
+from cronfan.model.item_states import PARKED
 from cronfan.store.dialects.interface import plain_sql
-from cronfan.store.dialects.interface.queries import Batch, Completion, PlainSql, Queries
+from cronfan.store.dialects.interface.queries import BY_ID, Batch, Completion, PlainSql, Queries
 
 CHANNEL = "cronfan"
 _FIND = "SELECT key, id FROM cronfan_items WHERE job = :job AND run_id = :run_id AND key IN ({keys})"
@@ -18,38 +20,50 @@ WITH clock AS (
 ), timing AS MATERIALIZED (
     SELECT now, greatest(CAST(:run_at AS timestamptz), now + make_interval(secs => :delay)) AS due_at FROM clock
 ), stored AS (
-    INSERT INTO cronfan_items (job, run_id, state, key, payload, trace, created_at, due_at)
-    SELECT CAST(:job AS text), CAST(:run_id AS bigint), 'queued', key, payload, CAST(:trace AS text), now, due_at
+    INSERT INTO cronfan_items (job, run_id, state, key, payload, item_group, trace, created_at, due_at)
+    SELECT CAST(:job AS text), CAST(:run_id AS bigint), 'queued', key, payload, item_group, CAST(:trace AS text), now,
+        coalesce(CAST(:parked AS timestamptz), due_at)
     FROM timing, ROWS FROM (
         json_array_elements_text(CAST(CAST(:keys AS text) AS json)),
-        unnest(string_to_array(CAST(:payloads AS text), chr(10)))
-    ) AS page (key, payload)
+        unnest(string_to_array(CAST(:payloads AS text), chr(10))),
+        json_array_elements_text(CAST(CAST(:groups AS text) AS json))
+    ) AS page (key, payload, item_group)
     ON CONFLICT (job, key, run_id) DO NOTHING
-    RETURNING id, job, key, due_at
-), prompted AS (
-    INSERT INTO cronfan_outbox (job, lane, item_id, due_at) SELECT job, 'work', id, due_at FROM stored
-)
+    RETURNING id, job, key, item_group, due_at
+), {queue_or_park}
 SELECT
     CAST(json_object_agg(key, id) AS text),
     CASE WHEN CAST(:notify AS boolean) AND count(*) > 0 THEN CAST(pg_notify(:channel, CAST(:job AS text)) AS text) END
 FROM stored
 """
+_QUEUE = """queued AS (
+    INSERT INTO cronfan_outbox (job, lane, item_id, due_at) SELECT job, 'work', id, due_at FROM stored
+)"""
+_PARK = """placed AS (
+    INSERT INTO cronfan_group_items (item_id, job, item_group, due_at)
+    SELECT id, job, item_group, coalesce(CAST(:by_id AS timestamptz), timing.due_at) FROM stored, timing
+), checked AS (
+    INSERT INTO cronfan_group_checks (job, item_group, due_at)
+    SELECT job, item_group, timing.due_at FROM stored, timing GROUP BY job, item_group, timing.due_at ORDER BY min(id)
+)"""
+_INSERT_QUEUED, _INSERT_PARKED = (_INSERT.format(queue_or_park=part) for part in (_QUEUE, _PARK))
 
 _NOW = "coalesce(CAST(:now AS timestamptz), statement_timestamp())"
 # The lock on the worker's row makes a rescue wait for this claim, or this claim see that the rescue took place.
 _GATE = """
 gate AS MATERIALIZED (
-    SELECT feeds FROM cronfan_jobs
+    SELECT feeds, EXISTS (SELECT FROM cronfan_holds WHERE scope = :scope AND held) AS held FROM cronfan_jobs
     WHERE name = :job AND {may_run} AND EXISTS (SELECT FROM cronfan_workers WHERE id = :worker_id FOR KEY SHARE)
 )"""
 _TAKE_FROM_OUTBOX = f"""
 DELETE FROM cronfan_outbox WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM cronfan_outbox
-    WHERE job = :job AND lane = :lane AND due_at <= {_NOW} AND EXISTS (SELECT FROM gate)
+    WHERE job = :job AND lane = :lane AND due_at <= {_NOW} AND EXISTS (SELECT FROM gate WHERE NOT held)
         AND due_at >= coalesce(CAST(:since AS timestamptz), '-infinity')
     ORDER BY due_at, id LIMIT (SELECT :limit) FOR UPDATE SKIP LOCKED
 )) RETURNING item_id, due_at"""
-_TAKE_BY_ID = "SELECT unnest(CAST(:ids AS bigint[])) AS item_id, CAST(NULL AS timestamptz) AS due_at FROM gate"
+_TAKE_BY_ID = """
+SELECT unnest(CAST(:ids AS bigint[])) AS item_id, CAST(NULL AS timestamptz) AS due_at FROM gate WHERE NOT held"""
 # IS TRUE hides the tests from the planner, which would else read every queued item when its statistics show none.
 _MARK_RUNNING = f"""
 claimed AS (
@@ -61,10 +75,12 @@ claimed AS (
             SELECT id FROM cronfan_runs WHERE job = :job AND phase = 'open' AND state = 'cancelled'
         ))
     ) IS TRUE
-    RETURNING id, run_id, attempts, generation, first_attempt_at, key, payload, trace
+    RETURNING id, run_id, attempts, generation, first_attempt_at, key, payload, trace,
+        item_group, own_period, again_from
 )
 SELECT claimed.*, total.*
-FROM (SELECT count(*), min(due_at), (SELECT feeds FROM gate) FROM taken) AS total LEFT JOIN claimed ON true
+FROM (SELECT count(*), min(due_at), (SELECT feeds FROM gate), (SELECT held FROM gate) FROM taken) AS total
+LEFT JOIN claimed ON true
 """
 
 _SET_DONE = f"state = 'done', token = NULL, attempts = attempts + 1, finished_at = {_NOW}"
@@ -91,6 +107,9 @@ class PostgreSQLQueries(Queries):
     now_function = "statement_timestamp()"
     rows_per_insert = 5000
     single_statements = True
+
+    def time_parameter(self, moment: datetime) -> object:
+        return moment
 
     def is_in(self, column: ColumnElement[int], numbers: Collection[int]) -> ColumnElement[bool]:
         # Behind a subquery the planner cannot see how many there are, and never prefers to read the whole table.
@@ -125,13 +144,17 @@ class PostgreSQLQueries(Queries):
             "trace": batch.trace,
             "keys": json.dumps(keys, ensure_ascii=False),
             "payloads": "\n".join(payloads),
+            "groups": json.dumps([batch.groups.get(key) for key in keys], ensure_ascii=False) if batch.groups else None,
+            "parked": PARKED if batch.parked else None,
+            "by_id": BY_ID if batch.ordered else None,
             "now": sql.set_time,
             "run_at": batch.run_at,
             "delay": float(batch.delay),
             "notify": sql.notify,
             "channel": CHANNEL,
         }
-        created: dict[str, int] = json.loads(sql.rows(_INSERT, parameters)[0][0] or "{}")
+        statement = _INSERT_PARKED if batch.parked else _INSERT_QUEUED
+        created: dict[str, int] = json.loads(sql.rows(statement, parameters)[0][0] or "{}")
         return created
 
     def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:

@@ -12,8 +12,10 @@ WHERE job = :job AND run_id = :run_id AND `key` IN ({keys})"""
 
 class SQLiteQueries(Queries):
     def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:
-        created = dict(plain_sql.insert_values(sql, batch, batch.rows, "ON CONFLICT DO NOTHING RETURNING `key`, id"))
-        plain_sql.insert_outbox_rows(sql, batch, created.values())
+        created = dict(
+            plain_sql.insert_values(self, sql, batch, batch.rows, "ON CONFLICT DO NOTHING RETURNING `key`, id")
+        )
+        plain_sql.queue_or_park(self, sql, batch, created)
         return created
 
     def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:

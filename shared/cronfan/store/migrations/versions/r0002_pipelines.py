@@ -1,4 +1,4 @@
-"""Add limits, stored repairs, the audit trail, and what pipelines need. Processes of format 1 keep running."""
+"""Add stored repairs, the audit trail, and what pipelines and flow control need. Processes of format 1 keep running."""
 
 import json
 from datetime import UTC, datetime
@@ -31,11 +31,15 @@ def upgrade() -> None:
         _counter("generation"),
         *_flags("stopping", "no_input"),
         *_optional(result=LongText, redo_followers=LongText),
+        *_optional(item_group=ExactText, own_period=LongText, again_from=sa.Integer, noted_recoveries=sa.Integer),
     )
-    _add("cronfan_skips", *_optional(timetable=LongText))
+    _add("cronfan_skips", *_optional(timetable=LongText, schedule=ExactText))
     _add("cronfan_leader", *_optional(format_2_term=sa.BigInteger, jobs_defined_at=UtcTime))
     _add("cronfan_workers", _counter("format", start=1))
-    _create("cronfan_limits", sa.Column("name", word(130), primary_key=True), *_optional(rate_at=UtcTime))
+    _create(
+        "cronfan_limits", sa.Column("name", word(130), primary_key=True), *_optional(rate_at=UtcTime, marks=LongText)
+    )
+    _add_flow_control()
     _create(
         "cronfan_audit",
         sa.Column("id", RowId, primary_key=True),
@@ -99,6 +103,47 @@ def _link_stored_followers(links: sa.Table) -> None:
 
 
 # MySQL commits each statement, so these two pass over what an interrupted migration has left behind.
+
+
+def _add_flow_control() -> None:
+    _create(
+        "cronfan_holds", sa.Column("scope", word(130), primary_key=True), *_flags("held"), *_optional(provider=LongText)
+    )
+    _create(
+        "cronfan_group_items",
+        sa.Column("item_id", sa.BigInteger, primary_key=True, autoincrement=False),
+        *_required(job=JOB, item_group=ExactText),
+        *_flags("admitted"),
+        *_required(due_at=UtcTime),
+        sa.Index("cronfan_group_items_in_line", "job", "item_group", "admitted", "due_at", "item_id"),
+    )
+    _create(
+        "cronfan_group_checks",
+        sa.Column("id", RowId, primary_key=True),
+        *_required(job=JOB, item_group=ExactText, due_at=UtcTime),
+        sa.Index("cronfan_group_checks_due", "job", "due_at", "id"),
+        sqlite_autoincrement=True,
+    )
+    _create(
+        "cronfan_changes",
+        sa.Column("id", RowId, primary_key=True),
+        *_required(job=JOB, item_key=ExactText),
+        *_optional(item_group=ExactText),
+        *_required(payload=LongText),
+        *_optional(trace=LongText),
+        *_required(created_at=UtcTime, due_at=UtcTime),
+        sa.Index("cronfan_changes_in_order", "job", "id"),
+        sa.Index("cronfan_changes_by_key", "job", "item_key"),
+        sqlite_autoincrement=True,
+    )
+    _create(
+        "cronfan_schedules",
+        sa.Column("job", JOB, primary_key=True),
+        sa.Column("name", ExactText, primary_key=True),
+        *_required(timetable=LongText, catch_up=WORD, payload=LongText, changed_at=UtcTime),
+        *_required(planned_timetable=LongText, plan_cursor=LongText, next_at=UtcTime),
+        sa.Index("cronfan_schedules_due", "job", "next_at"),
+    )
 
 
 def _add(table: str, *columns: sa.Column[Any]) -> None:

@@ -1,0 +1,54 @@
+"""Schedules that the app's code sets while it runs, such as one for each tenant."""
+
+from datetime import timedelta
+from typing import TypeVar
+
+from cronfan.admin import reports
+from cronfan.admin.reports import Schedule
+from cronfan.errors import InvalidItem
+from cronfan.job.enqueueing import Enqueueing
+from cronfan.model.definition import CatchUp
+from cronfan.model.options import define_schedule
+from cronfan.sources import MAX_KEY_BYTES, Key, key_text
+from cronfan.store import schedules
+from cronfan.store.db.callers import callers_transaction
+
+Payload = TypeVar("Payload")
+
+# The name begins each of its items' keys.
+_MAX_NAME_BYTES = MAX_KEY_BYTES - len("@2026-01-01T00:00:00Z")
+
+
+class Scheduling(Enqueueing[Payload]):
+    def set_schedule(
+        self,
+        name: Key,
+        schedule: str | timedelta,
+        *,
+        timezone: str = "UTC",
+        payload: Payload | None = None,
+        catch_up: CatchUp = "latest",
+        session: object = None,
+    ) -> None:
+        """Create or replace a schedule. Each due time becomes one item, in the group of this name."""
+        self._refuse_fed()
+        timetable, name = define_schedule(schedule, timezone, catch_up), _name(name)
+        _, stored = self._encode(name, payload)
+        with callers_transaction(self._app.database, session, single_row=False) as sql:
+            schedules.put(sql, self.name, name, timetable, catch_up, stored)
+
+    def remove_schedule(self, name: Key, *, session: object = None) -> bool:
+        """Returns whether there was one. The items that it has made stay."""
+        with callers_transaction(self._app.database, session, single_row=False) as sql:
+            return schedules.remove(sql, self.name, _name(name))
+
+    def schedules(self) -> list[Schedule]:
+        """By name."""
+        return reports.schedules(self._app, self.name)
+
+
+def _name(name: Key) -> str:
+    text = key_text(name, "schedule's name")
+    if len(text.encode()) > _MAX_NAME_BYTES:
+        raise InvalidItem(f"a schedule's name has at most {_MAX_NAME_BYTES} bytes, but {text!r:.60} has more")
+    return text

@@ -1,0 +1,82 @@
+"""The places of items in their groups. An item is parked until `admission` lets it in, and leaves when it ends.
+
+Whoever changes a group only appends a check for it, and takes no lock on it. So an app's open transaction holds up
+nobody, and the check commits with the change, which leaves no group stuck after a crash.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from cronfan.model.facts import BlockedGroup
+from cronfan.model.item_states import PARKED, ItemState
+from cronfan.store import jobs
+from cronfan.store.db.transaction import Tx
+from cronfan.store.dialects.interface.queries import BY_ID
+from cronfan.store.tables import group_checks, group_items, items
+
+
+class Place(NamedTuple):
+    group: str
+    due_at: datetime
+
+
+def leave(tx: Tx, ids: Collection[int]) -> None:
+    """For locked items. Those that have no place are passed over."""
+    c = group_items.c
+    found = (
+        tx.execute(select(c.item_id, c.job, c.item_group).where(tx.dialect.is_in(c.item_id, ids))).all() if ids else []
+    )
+    if found:
+        tx.delete(group_items, [row.item_id for row in found])
+        _check(tx, [(row.job, row.item_group, tx.now) for row in found])
+
+
+def park(tx: Tx, job: str, places: Mapping[int, Place], *, ordered: bool = False) -> None:
+    """Put locked items at the back of their groups, or in ordered ones back where their ids belong."""
+    if not places:
+        return
+    leave(tx, places)
+    tx.execute(items.update().where(tx.dialect.is_in(items.c.id, places)).values(due_at=PARKED))
+    rows = [
+        {"item_id": item_id, "job": job, "item_group": place.group, "due_at": BY_ID if ordered else place.due_at}
+        for item_id, place in places.items()
+    ]
+    tx.execute(group_items.insert(), rows)
+    _check(tx, [(job, *place) for place in places.values()])
+
+
+def park_revived(tx: Tx, job: str, ids: Collection[int], due_at: datetime) -> Collection[int]:
+    """Of items that a repair has queued, park those that must wait for their groups, and return their ids."""
+    query = select(items.c.id, items.c.item_group).where(tx.dialect.is_in(items.c.id, ids))
+    places = {item_id: Place(group, due_at) for item_id, group in tx.execute(query) if group is not None}
+    if not places:
+        return ()
+    if (definition := jobs.definition_or_default(tx, job)).per_group is None:
+        leave(tx, places)
+        return ()
+    park(tx, job, places, ordered=definition.ordered)
+    return places.keys()
+
+
+def largest(tx: Tx, job: str, limit: int) -> list[tuple[str, int]]:
+    """The groups with the most parked items, and how many."""
+    c = group_items.c
+    query = select(c.item_group, func.count()).where(c.job == job, ~c.admitted).group_by(c.item_group)
+    return [
+        (group, count) for group, count in tx.execute(query.order_by(func.count().desc(), c.item_group).limit(limit))
+    ]
+
+
+def blocked(tx: Tx, job: str, limit: int) -> list[BlockedGroup]:
+    c = items.c
+    has_place = select(group_items.c.item_id).where(group_items.c.item_id == c.id).scalar_subquery().is_not(None)
+    query = select(c.item_group, c.key, c.finished_at).where(c.job == job, c.state == ItemState.DEAD, has_place)
+    return [BlockedGroup(*row) for row in tx.execute(query.order_by(c.run_id, c.id).limit(limit))]
+
+
+def _check(tx: Tx, checks: Iterable[tuple[str, str, datetime]]) -> None:
+    rows = [{"job": job, "item_group": group, "due_at": due_at} for job, group, due_at in dict.fromkeys(checks)]
+    tx.execute(group_checks.insert(), rows)
