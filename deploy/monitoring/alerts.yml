@@ -65,6 +65,22 @@ groups:
           summary: "{{ $labels.job_name }} has dead items."
           description: "`cronfan status` gives the reason and the fix."
 
+      - alert: CronfanBlockedGroup
+        expr: max without (instance) (cronfan_problem{kind="blocked_group"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} has an ordered group that waits behind a dead item."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanHeld
+        expr: max without (instance) (cronfan_problem{kind="held"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} is held through an outage of its provider."
+          description: "`cronfan status` gives the reason and the fix."
+
       - alert: CronfanStale
         expr: max without (instance) (cronfan_problem{kind="stale"})
         for: 15m

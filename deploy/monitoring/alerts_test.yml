@@ -14,6 +14,8 @@ tests:
       - {series: 'cronfan_problem{kind="no_worker", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="unplannable", job_name="invoices", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="dead_items", job_name="invoices", instance="a"}', values: _ _ 1x6}
+      - {series: 'cronfan_problem{kind="blocked_group", job_name="invoices", instance="a"}', values: _ _ 1x6}
+      - {series: 'cronfan_problem{kind="held", job_name="invoices", instance="a"}', values: _ _ 1x16}
       - {series: 'cronfan_problem{kind="stale", job_name="invoices", instance="a"}', values: _ _ 1x16}
       - {series: 'cronfan_problem{kind="old_process", job_name="invoices", instance="a"}', values: _ _ 1x16}
       - {series: 'cronfan_problem{kind="orphaned", job_name="invoices", instance="a"}', values: _ _ 1x16}
@@ -83,6 +85,22 @@ tests:
           - exp_labels: {severity: warning, kind: dead_items, job_name: invoices}
             exp_annotations:
               summary: "invoices has dead items."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanBlockedGroup, eval_time: 6m, exp_alerts: []}
+      - alertname: CronfanBlockedGroup
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: blocked_group, job_name: invoices}
+            exp_annotations:
+              summary: "invoices has an ordered group that waits behind a dead item."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanHeld, eval_time: 16m, exp_alerts: []}
+      - alertname: CronfanHeld
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: held, job_name: invoices}
+            exp_annotations:
+              summary: "invoices is held through an outage of its provider."
               description: "`cronfan status` gives the reason and the fix."
       - {alertname: CronfanStale, eval_time: 16m, exp_alerts: []}
       - alertname: CronfanStale

@@ -88,3 +88,17 @@ def test_again_needs_a_key_and_no_period(app, stage):
     for options in ({}, {"key": 7, "period": "2026-02"}):
         with pytest.raises(UsageError, match="again needs a key"):
             export.enqueue(again=True, **options)
+
+
+def test_a_change_starts_a_cancelled_follower_again(app, stage):
+    export, calls = exporting(app)
+    harness, notify = stage(app), app.jobs["notify"]
+    notify.pause()
+    export.enqueue(1, key=7, again=True)
+    harness.drain()
+    assert notify.cancel(keys=[7]).items == 1
+    notify.resume()
+
+    export.enqueue(2, key=7, again=True)
+    harness.drain()
+    assert [call[:2] for call in calls] == [("export", 1), ("export", 2), ("notify", 2)]

@@ -112,3 +112,36 @@ def test_a_summary_that_was_run_by_hand_is_stale_once_a_parent_starts(app, stage
     harness.drain()
 
     assert (shop.mails, harness.runs(report)[0].stale) == (["1-100.pdf"], True)
+
+
+def test_a_reader_waits_while_a_repair_has_left_the_run_failed(app, stage):
+    shop = MonthEnd(app, customers=2)
+    harness = shop.start(stage, app)
+    shop.failing.add(("bill", 1))
+    shop.bill.redo(FEBRUARY, keys=[1], followers="none")
+    harness.drain()
+
+    shop.summary.redo(FEBRUARY)
+    harness.advance(10)
+    assert shop.totals == [300]
+
+    shop.failing.clear()
+    shop.bill.retry(FEBRUARY)
+    harness.drain()
+    assert shop.totals == [300, 300]
+
+
+def test_an_item_that_was_handed_back_unstarted_takes_its_parents_new_result(app, stage):
+    shop = MonthEnd(app, customers=1)
+    harness = start_until(stage, app, shop, shop.mail)
+    shop.mail.resume()
+    worker = new_worker(harness)
+    (task,) = claim(worker, shop.mail, [shop.mail.get(1, FEBRUARY).id])
+    shop.mail.pause()
+    task.hand_back()
+    worker.record("mail", [task])
+
+    change_bill(harness, shop, 150, ["pdf"])
+    shop.mail.resume()
+    harness.drain()
+    assert (shop.mails, shop.stale()) == (["1-150.pdf"], [])

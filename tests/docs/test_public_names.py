@@ -17,16 +17,20 @@ from tests.docs.command_line import FLAGS
 EXPORTS = """App ConfigError Context CronfanError DeadItem Enqueued FinishedRun InvalidItem Item Job Period Reject Retry
     Scan Snooze include_name
     Amendment Backfill Consequence Counts Duration Gap HistoryEntry ItemInfo ItemState Progress Repair
-    RunReport RunState SetupError Started StoredItem UsageError"""
+    RunReport RunState SetupError Started StoredItem UsageError Limit Unavailable"""
 JOB_OPTIONS = """schedule timezone catch_up catch_up_window grace start covers after overlap retry timeout concurrency
-    rate deadline keep result each source_timeout"""
+    rate deadline keep result each source_timeout limit priority outage max_outage per_group ordered"""
 PARAMETERS = {
     App: "include session_factory",
     App.job: "name",
     App.command: "name command env cwd stdin",
-    Job.enqueue: "payload key session run_at delay period by",
-    Job.enqueue_async: "payload key session run_at delay period by",
+    Job.enqueue: "payload key session run_at delay period by group again",
+    Job.enqueue_async: "payload key session run_at delay period by group again",
     Job.enqueue_many: "items session",
+    App.limit: "name rate concurrency",
+    Job.set_schedule: "name schedule timezone payload catch_up session",
+    Job.remove_schedule: "name session",
+    cronfan.Unavailable: "reason retry_after",
     Job.run: "period extra by",
     Job.backfill: "start end dry_run by",
     Job.pause: "by",
@@ -46,18 +50,18 @@ PARAMETERS = {
     Scan.results: "job",
     Harness.audit: "job",
     Retry: "attempts delay max_delay jitter",
-    Item: "key payload cursor",
+    Item: "key payload cursor group",
     cronfan.Snooze: "delay",
     Harness: "app database_url now twice",
     Harness.advance: "time outage",
     Harness.drain: "wait",
     Harness.run: "job period extra",
     Harness.runs: "job",
-    Harness.items: "job period state key",
+    Harness.items: "job period state key group",
 }
 MEMBERS = {
     App: "on_dead around_item",
-    Job: "name items on_finish",
+    Job: "name items on_finish schedules",
     Context: "job key attempt period first_attempt_at log idempotency_key session with_session generation cancelled",
     Scan: "period session after",
     cronfan.Period: "key start end scheduled_at",
@@ -100,21 +104,22 @@ COMMANDS = {
     "worker": "--app --processes --threads --jobs --grace --metrics-port --metrics-host",
     "status": "--app --json",
     "runs": "--app --json --limit --skipped",
-    "items": "--app --json --limit --period --state --key --keys-from --error --id --stale --attempts",
+    "items": "--app --json --limit --period --state --key --keys-from --error --id --stale --attempts --group",
     "history": "--app --json --limit",
     "audit": "--app --json --limit",
     "run": "--app --period --json --extra --wait --yes --by",
     "enqueue": "--app --json --key --period --by",
-    "retry": "--app --json --period --key --keys-from --error --id --state --dry-run --by",
+    "retry": "--app --json --period --key --keys-from --error --id --state --dry-run --by --group",
     "redo": "--app --json --period --key --keys-from --error --id --stale --all --followers --dry-run --by",
     "rescan": "--app --json --period --dry-run --by",
     "dismiss": "--app --json --period --by",
-    "cancel": "--app --json --period --key --keys-from --error --id --state --all --running --dry-run --by",
+    "cancel": "--app --json --period --key --keys-from --error --id --state --all --running --dry-run --by --group",
     "pause": "--app --json --by",
     "resume": "--app --json --skip-missed --dry-run --by",
     "backfill": "--app --json --from --to --dry-run --by",
     "next": "--app --json --timezone --from --count",
     "doctor": "--app --json",
+    "schedules": "--app --json",
     "health": "--app",
     "web": "--app --host --port --token --read-only --allowed-host",
     "import-crontab": "--json --line",
@@ -181,9 +186,9 @@ def read(tmp_path_factory):
 
 def test_json_of_status(read):
     status = read("status")
-    assert not missing("leader workers jobs", status)
+    assert not missing("leader workers jobs problems limits", status)
     assert not missing("name paused queued running dead oldest_queued_seconds duration_seconds", status["jobs"][0])
-    assert not missing("owed_periods overdue last_success next_at", status["jobs"][0])
+    assert not missing("owed_periods overdue last_success next_at waiting problems groups", status["jobs"][0])
 
 
 def test_json_of_runs(read):

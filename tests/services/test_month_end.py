@@ -68,8 +68,8 @@ class Month:
         self.system.wait_for(lambda: self.has_ended(**dict.fromkeys(self.jobs, "succeeded")), 120, every=0.2)
 
     def stale(self):
-        problems = self.system.json("status")["problems"]
-        return sorted((each["job"], each["kind"], each["period"]) for each in problems)
+        jobs = self.system.json("status")["jobs"]
+        return sorted((job["name"], each["kind"], each["period"]) for job in jobs for each in job["problems"])
 
     def run_under_kills(self, items_between_kills):
         """Kills the leader and a worker in turn, whenever so many items have been done. Returns the number of kills."""

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from cronfan.errors import UsageError
 from tests.simulation.database import Disconnected
-from tests.simulation.workload import EACH, ENQUEUED, FEEDS, JOBS, PERIOD_SECONDS, SCHEDULED
+from tests.simulation.workload import CHANGING_KEYS, EACH, ENQUEUED, FEEDS, JOBS, PERIOD_SECONDS, SCHEDULED, group_of
 
 
 @dataclass(eq=False)
@@ -48,6 +48,8 @@ def _fed_by(job):
 
 WEIGHTS = {
     "enqueue": 3,
+    "change": 1.5,
+    "schedule": 0.4,
     "add_to_period": 1,
     "run": 1,
     "backfill": 0.5,
@@ -81,8 +83,9 @@ class Operator:
         self._world.spawn(process, order.action, lambda: self._carry_out(order), order=order)
 
     def _carry_out(self, order):
+        by = {} if order.action.endswith("schedule") else {"by": "operator"}
         try:
-            getattr(self._trial.app.jobs[order.job], order.action)(**order.arguments, by="operator")
+            getattr(self._trial.app.jobs[order.job], order.action)(**order.arguments, **by)
         except (UsageError, Disconnected) as error:
             self._world.note(f"{self._world.actor} fails: {str(error).splitlines()[0]}")
 
@@ -105,9 +108,32 @@ class Operator:
             elif process.frozen_until < world.seconds and world.strikes("suspend a command", 0.3):
                 process.frozen_until = world.seconds + self._random.choice([0.5, 3, 20])
 
+    def clear_the_way(self):
+        """For the calm: some work rightly waits for a person, behind a dead item or a failed repair."""
+        while True:
+            items = list(self._mirror.items.values())
+            if any(item.job == "ledger" and item.state == "dead" for item in items):
+                self.give(Order("cancel", "ledger", {"state": "dead", "all": True}))
+            for period in [item.period for item in items if item.job == "summary" and item.state == "queued"]:
+                if (run := self._mirror.run("bill", period)) and run.state == "failed" and not run.dismissed_at:
+                    self.give(Order("dismiss", "bill", {"period": period}))
+            self._world.sleep(15)
+
     def enqueue(self):
-        arguments = {"payload": 0, "key": f"k{self._random.randrange(8)}", "delay": self._random.choice([0, 0, 3])}
-        return Order("enqueue", self._random.choice(ENQUEUED), arguments)
+        job, number = self._random.choice(ENQUEUED), self._random.randrange(8)
+        delay = {} if job == "ledger" else {"delay": self._random.choice([0, 0, 3])}
+        return Order("enqueue", job, {"payload": 0, "key": f"k{number}", "group": group_of(number), **delay})
+
+    def change(self):
+        arguments = {"payload": self._world.number("change"), "key": self._random.choice(CHANGING_KEYS), "again": True}
+        return Order("enqueue", "order", arguments | {"group": "even", "delay": self._random.choice([0, 0, 3])})
+
+    def schedule(self):
+        name, every = self._random.choice("ab"), timedelta(seconds=self._random.choice([30, 60]))
+        if self._random.random() < 0.3:
+            return Order("remove_schedule", "report", {"name": name})
+        catch_up = self._random.choice(["all", "latest", "none"])
+        return Order("set_schedule", "report", {"name": name, "schedule": every, "payload": 0, "catch_up": catch_up})
 
     def add_to_period(self):
         run = self._a_run(lambda run: run.job == "bill")
@@ -128,7 +154,7 @@ class Operator:
         return Order("pause", self._random.choice([*JOBS, *SCHEDULED]))
 
     def resume(self):
-        job = self._pick([job for job in self._mirror.jobs.values() if job.paused])
+        job = self._pick([job for job in self._mirror.jobs.values() if job.is_paused])
         return job and Order("resume", job.name, {"skip_missed": self._random.random() < 0.5})
 
     def cancel(self):

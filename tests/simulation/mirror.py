@@ -11,12 +11,17 @@ import psycopg
 _COLUMNS = {
     "runs": "id job period state phase fanned_out cancelling counts stale_since dismissed_at finished_at",
     "items": "id job run_id key state generation attempts token alone cancelling stopping no_input payload result "
-    "due_at started_at finished_at",
+    "item_group due_at started_at finished_at",
     "new_inputs": "item_id state payload",
     "repairs": "id job run_id deferred progress",
     "outbox": "id job item_id lane due_at",
-    "jobs": "name paused next_at",
+    "jobs": "name paused fenced next_at",
     "skips": "id job first_at last_at periods reason",
+    "holds": "scope held provider",
+    "changes": "id job item_key payload",
+    "schedules": "name next_at",
+    "group_items": "item_id job item_group admitted",
+    "group_checks": "id job item_group",
     "leader": "id term",
     "workers": "id",
     "writes": "id job period key generation call",
@@ -28,6 +33,11 @@ class Row(SimpleNamespace):
     @property
     def address(self):
         return self.job, self.period, self.key
+
+    @property
+    def is_paused(self):
+        """By an operator. The flag also keeps the previous release from a job."""
+        return self.paused and not self.fenced
 
     @property
     def closed(self):

@@ -15,6 +15,7 @@ from cronfan_scheduler.fan_out import scan
 from cronfan_scheduler.maintenance import pruner
 from cronfan_scheduler.maintenance.rescuer import Rescuer
 from cronfan_scheduler.runs import PASSES
+from cronfan_worker.process.executor import Executor
 from cronfan_worker.process.worker_store import WorkerStore
 from tests.simulation.database import Disconnected
 from tests.simulation.workload import LEASE_SECONDS, PLANNED
@@ -97,7 +98,7 @@ class Scheduler:
         """Only if there are rows to relay, as after a notification."""
         mirror, now = self._trial.mirror, self._world.now()
         due = (row for row in mirror.outbox.values() if row.due_at <= now and row.lane != "alone")
-        return any(not mirror.jobs[row.job].paused for row in due) and relay.relay()
+        return any(not mirror.jobs[row.job].is_paused for row in due) and relay.relay()
 
 
 class Worker:
@@ -107,6 +108,7 @@ class Worker:
         self._trial, self._world, self.isolated = trial, trial.world, isolated
         self.process, self.id = trial.world.process("isolated" if isolated else "worker"), new_id()
         self._store = WorkerStore(trial.app, trial.database, self.id, isolated=isolated)
+        self._executor = Executor(trial.app, trial.database, trial.slots)
         self._broker = None if isolated else trial.broker
         self._held = set()
         self._world.spawn(self.process, "beats", self._live)
@@ -114,8 +116,8 @@ class Worker:
     def _live(self):
         threads = 1 if self.isolated else _THREADS
         _persist(self._store.register, list(self._trial.app.jobs), threads, "rabbitmq" if self._broker else "table")
-        for _ in range(threads):
-            self._world.spawn(self.process, "works", self._work)
+        for thread in range(threads):
+            self._world.spawn(self.process, "works", self._work, thread=thread)
         while _persist(self._beat):
             self._world.sleep(LEASE_SECONDS * 0.6)
         self._world.sleep(3)
@@ -138,7 +140,7 @@ class Worker:
             return [job for job in self._trial.app.jobs if self._broker.declare(job)]
         lane, heed_pause = "alone" if self.isolated else "work", self._world.random.random() < 0.9
         due = {row.job for row in mirror.outbox.values() if row.lane == lane and row.due_at <= now}
-        return sorted(job for job in due if not (heed_pause and mirror.jobs[job].paused))
+        return sorted(job for job in due if not (heed_pause and mirror.jobs[job].is_paused))
 
     def _run_batch(self, job):
         limit = 1 if self.isolated else self._world.random.randint(1, 4)
@@ -149,7 +151,8 @@ class Worker:
             self._held |= held
             for task in tasks:
                 self._execute(task)
-            _persist(self._store.record, job, tasks)
+            if tasks:
+                _persist(self._store.record, job, tasks)
             self._held -= held
             del unacked[: claim.used]
         except Disconnected:
@@ -161,7 +164,7 @@ class Worker:
 
     def _execute(self, task):
         self._world.actor.task = task
-        self._trial.executor.execute(task, 0)
+        self._executor.execute(task, self._world.actor.thread)
         self._world.actor.task = None
         if self.process.alive and task.outcome and task.outcome.ending in (Ending.FAILED, Ending.REJECTED):
             bill = task.origin.period and self._trial.mirror.run("bill", task.origin.period.key)

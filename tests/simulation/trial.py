@@ -12,12 +12,11 @@ from datetime import timedelta
 from unittest.mock import patch
 
 from cronfan.admin import repair_steps
-from cronfan.store import jobs, pruning, results, schema
+from cronfan.store import admission, changes, jobs, pruning, results, schema
 from cronfan_scheduler.delivery import relay
 from cronfan_scheduler.fan_out import pages
 from cronfan_scheduler.maintenance import pruner
 from cronfan_scheduler.runs import mender
-from cronfan_worker.process.executor import Executor
 from cronfan_worker.shared_slots import SharedSlots
 from tests.simulation.broker import Broker
 from tests.simulation.checks import CHECKS
@@ -25,13 +24,13 @@ from tests.simulation.commands import Operator, Order
 from tests.simulation.database import SteppingDatabase
 from tests.simulation.faults import Fleet
 from tests.simulation.mirror import Mirror, describe
-from tests.simulation.workload import JOBS, Workload, writes
+from tests.simulation.workload import JOBS, PERIOD_SECONDS, STEADY, Workload, writes
 from tests.simulation.world import Violation, World, require
 
 EVENTS = 1000
 """How many faults and commands one seed has, by default."""
 _DRAIN_SECONDS = 1200
-_NOT_LOGGED = ("outbox", "writes")
+_NOT_LOGGED = ("outbox", "writes", "group_checks")
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,9 @@ class Trial:
         with self.database.write() as tx:
             writes.create(tx.connection)
             jobs.define(tx, self.app.definitions())
-        self.mirror, slots = Mirror(url), SharedSlots(1)
-        self.executor = Executor(self.app, self.database, slots)
-        for part in (self.mirror, slots, self.executor, world):
+        self.app.jobs["report"].set_schedule(STEADY, timedelta(seconds=PERIOD_SECONDS), payload=0, catch_up="all")
+        self.mirror, self.slots = Mirror(url), SharedSlots(2)
+        for part in (self.mirror, self.slots, world):
             stack.callback(part.close)
         self.broker = Broker(world, choose([0.1, 0.3, 0.5])) if world.random.random() < 0.6 else None
         self.checks = {check: check(self) for check in CHECKS}
@@ -92,22 +91,23 @@ class Trial:
         world.note("the storm is over")
         self._step_until(lambda: [str(actor) for actor in world.actors if actor.order])
         for job in JOBS:
-            if self.mirror.jobs[job].paused:
+            if self.mirror.jobs[job].is_paused:
                 operator.give(Order("resume", job))
+        world.spawn(world.process("operator"), "clears the way", operator.clear_the_way)
         self._step_until(self._unfinished)
         for check in self.checks.values():
             check.at_end()
 
     def _step(self):
         actor = self.world.step()
-        changes = self.mirror.refresh(actor.written) if actor.written else {}
-        if not any(changes.values()):
+        changed = self.mirror.refresh(actor.written) if actor.written else {}
+        if not any(changed.values()):
             return
-        for table, pairs in changes.items():
+        for table, pairs in changed.items():
             for old, new in pairs if table not in _NOT_LOGGED else ():
                 self.world.note(f"{actor}: {describe(table, old, new)}")
         for check in self.checks.values():
-            check.after_step(actor, changes)
+            check.after_step(actor, changed)
 
     def _step_until(self, unfinished):
         deadline = self.world.seconds + _DRAIN_SECONDS
@@ -124,6 +124,8 @@ class Trial:
             or [repair for repair in mirror.repairs.values() if not repair.deferred]
             or [new_input for new_input in mirror.new_inputs.values() if new_input.state == "pending"]
             or [job for job in mirror.jobs.values() if job.next_at and job.next_at <= now]
+            or [schedule for schedule in mirror.schedules.values() if schedule.next_at <= now]
+            or [*mirror.changes.values()]
         )
 
 
@@ -137,6 +139,8 @@ def _make_repeatable(world, stack):
         (pages, "_PAGE_SECONDS", 86_400),
         (pages, "PAGE_ITEMS", choose([1, 2, 1000])),
         (repair_steps, "BATCH", choose([1, 2, 3, 1000])),
+        (admission, "BATCH", choose([1, 1000])),
+        (changes, "BATCH", choose([1, 500])),
         (pruner, "BATCH", choose([2, 1000])),
         (mender, "PARENTS_PER_STEP", choose([2, 1000])),
         (results, "_FIRST_PAGE", choose([1, 32])),

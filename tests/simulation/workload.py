@@ -2,8 +2,10 @@
 
     bill ─each─▶ pdf ─each─▶ mail ─┬─after─▶ summary, which adds up the results of bill
                            export ─┘
-    order (enqueued) ─each─▶ ship            sync (enqueued, limited)
+    order (enqueued, or changed with again) ─each─▶ ship
+    sync (enqueued, limited)        ledger (enqueued, ordered)        report (run-time schedules)
 
+Most items have a group, and some jobs get `per_group`. Mail and sync share a limit, whose provider has outages.
 Every call has a number of its own, which is also its result. So a payload tells which call it came from.
 """
 
@@ -12,7 +14,7 @@ from datetime import timedelta
 
 from sqlalchemy import Column, Integer, MetaData, Table, Text
 
-from cronfan import App, Item, Reject, Retry, Snooze
+from cronfan import App, Item, Reject, Retry, Snooze, Unavailable
 from cronfan.errors import UsageError
 
 PERIOD_SECONDS = 40
@@ -22,13 +24,18 @@ ATTEMPTS = 2
 CONCURRENCY, RATE = 2, 1
 
 SCHEDULED = ("bill", "export")
-ENQUEUED = ("order", "sync")
+ENQUEUED = ("order", "sync", "ledger")
+SHARING, SHARED_CONCURRENCY = ("mail", "sync"), 3
+CHANGING_KEYS = ("c1", "c2")
+"""The keys of order that are enqueued with `again`."""
 EACH = {"pdf": "bill", "mail": "pdf", "ship": "order"}
 """Parents, by follower."""
 FEEDS = {parent: follower for follower, parent in EACH.items()}
 SUMMARY_AFTER = ("export", "mail")
 WITH_FINISH_HOOK = ("bill", "mail")
-JOBS = (*SCHEDULED, *ENQUEUED, *EACH, "summary")
+JOBS = (*SCHEDULED, *ENQUEUED, *EACH, "summary", "report")
+STEADY = "steady"
+"""The run-time schedule that is never changed."""
 PLANNED = "as planned"
 """In the text of every error that is not a bug."""
 
@@ -48,9 +55,13 @@ class Call:
     process: object
     payload: object
     ending: str | None = None
-    """One of returned, failed, rejected and snoozed, once the handler has ended."""
+    """One of returned, failed, rejected, snoozed and unavailable, once the handler has ended."""
     wrote: bool = False
     result: int | None = None
+
+
+def group_of(number):
+    return ("even", "odd", "even", "odd", None)[number % 5]
 
 
 class Workload:
@@ -60,6 +71,7 @@ class Workload:
         """How many keys the source of bill lists. It only grows."""
         self.calls = {}
         """By item id and the token of the claim."""
+        self._down_until = 0
         self.app = App(database_url=url, lease_seconds=LEASE_SECONDS, database_timeout_seconds=600, notify=False)
         self._define(self.app, world.random)
 
@@ -85,15 +97,21 @@ class Workload:
                 "overlap": random.choice(["queue", "allow", "skip"]),
             }
 
-        bill = job("bill", result=True, **schedule())
+        def fair():
+            return {"per_group": random.choice([None, 1, 2])}
+
+        bill = job("bill", result=True, **schedule(), **fair())
         bill.items(self._list_customers)
-        job("pdf", each="bill", result=True)
-        job("mail", each="pdf")
+        provider = {"limit": app.limit("psp", rate="5/s", concurrency=SHARED_CONCURRENCY), "outage": ConnectionError}
+        job("pdf", each="bill", result=True, **fair())
+        job("mail", each="pdf", **provider, **fair())
         job("export", handle_run, **schedule())
         job("summary", add_up, after=SUMMARY_AFTER, result=True, overlap=random.choice(["queue", "allow", "skip"]))
-        job("order", result=True)
-        job("ship", each="order")
-        job("sync", concurrency=CONCURRENCY, rate=f"{RATE}/s")
+        job("order", result=True, **fair())
+        job("ship", each="order", **fair())
+        job("sync", concurrency=CONCURRENCY, rate=f"{RATE}/s", priority=random.choice([0, 1]), **provider)
+        job("ledger", ordered=True)
+        job("report", **fair())
         for register in (*(app.jobs[name].on_finish for name in WITH_FINISH_HOOK), app.on_dead):
             register(retry=Retry(ATTEMPTS, delay=2))(lambda ctx, _subject: self._handle(ctx, None))
 
@@ -103,7 +121,7 @@ class Workload:
             if world.strikes("fail a source", self._chance / 2):
                 raise world.random.choice([ValueError(PLANNED), ValueError(PLANNED), Reject(PLANNED), Snooze(2)])
             key += 1
-            yield Item(key, key)
+            yield Item(key, key, group=group_of(key))
 
     def _handle(self, ctx, payload, compute=None):
         world, task = self._world, self._world.actor.task
@@ -115,6 +133,9 @@ class Workload:
             call.ending = "snoozed" if isinstance(error, Snooze) else "failed"
             raise
         world.sleep(seconds := world.random.choice([0, 0, 0.2, 1, 5]))
+        if ctx.job in SHARING and self._provider_is_down():
+            call.ending = "unavailable"
+            raise world.random.choice([ConnectionError(PLANNED), Unavailable(PLANNED), Unavailable(PLANNED, 3)])
         # Slow calls often fail, since they are the ones that commands catch running.
         chance = 0.4 if seconds > 1 else self._chance
         if world.random.random() < 0.5:
@@ -131,3 +152,9 @@ class Workload:
                 raise error
         call.ending = "returned"
         return call.result
+
+    def _provider_is_down(self):
+        world = self._world
+        if world.seconds >= self._down_until and world.strikes("take a provider down", self._chance / 2):
+            self._down_until = world.seconds + world.random.choice([0.1, 5, 20])
+        return world.seconds < self._down_until

@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from cronfan.model.definition import Definition
+from cronfan.model.definition import Definition, Limit
 from cronfan.model.facts import (
     Backlog,
+    BlockedGroup,
     Facts,
     FailedRun,
     Failures,
@@ -21,6 +22,7 @@ from cronfan.model.facts import (
     SourceScan,
     Stale,
 )
+from cronfan.model.outages import Provider
 from cronfan.model.problems import MOST_RUNS, Kind, find
 from cronfan.model.schedules import Timetable
 from cronfan.model.text import printable
@@ -114,6 +116,29 @@ def test_due_items_that_nothing_holds_back_are_stalled(job, processes, words):
     (problem,) = found(job, processes=processes).jobs["bill"]
     assert problem.kind == "stalled" and words in problem.message
     assert kinds(replace(job, paused=True), processes=processes) == ["paused"]
+
+
+def test_a_hold_is_told_with_its_reason_and_is_no_stall():
+    (problem,) = found(replace(backlog(DAY), hold=Provider("503", held_since=ago(DAY)))).jobs["bill"]
+    assert (problem.kind, problem.since, problem.fix) == ("held", ago(DAY), "cronfan resume bill")
+    assert problem.message.endswith("503")
+
+
+def test_a_blocked_group_names_its_item():
+    (problem,) = found(JobFacts(blocked_groups=[BlockedGroup("a b", "k", ago(5))])).jobs["bill"]
+    assert (problem.kind, problem.fix) == ("blocked_group", "cronfan retry bill --group 'a b'")
+
+
+@pytest.mark.parametrize(("called", "expected"), [(2, []), (61, ["stalled"])])
+def test_waiting_for_a_rival_is_no_stall_while_that_moves(called, expected):
+    limit = Limit("psp", None, 8)
+    assert kinds(backlog(DAY), other=backlog(DAY, called=called, priority=1)) == expected
+    assert kinds(backlog(DAY, limit=limit), other=backlog(DAY, called=called, limit=limit)) == expected
+
+
+@pytest.mark.parametrize("waiting", ["intake_due_at", "admission_due_at"])
+def test_changes_schedules_and_groups_that_the_leader_leaves_are_stalled(waiting):
+    assert [kinds(JobFacts(**{waiting: ago(seconds)})) for seconds in (59, 61)] == [[], ["stalled"]]
 
 
 def test_items_that_wait_to_run_alone_go_by_the_isolated_processes():

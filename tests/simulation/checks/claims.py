@@ -5,10 +5,10 @@ from collections import Counter
 from datetime import timedelta
 
 from tests.simulation.checks.base import Check, entered
-from tests.simulation.workload import ATTEMPTS, CONCURRENCY, KEEP_SECONDS, RATE
+from tests.simulation.workload import ATTEMPTS, CONCURRENCY, KEEP_SECONDS, RATE, SHARING
 from tests.simulation.world import require
 
-_USES_AN_ATTEMPT = ("failed", "rejected")
+_USES_AN_ATTEMPT = ("failed", "rejected", "unavailable")
 
 
 class Claims(Check):
@@ -31,7 +31,7 @@ class Claims(Check):
 
     def _check_new(self, item):
         require(item.address not in self._stored, "A run gets each key once, also after pruning", item)
-        if item.period:
+        if item.period or item.job == "report":
             self._stored.add(item.address)
 
     def _check_deletion(self, actor, item):
@@ -42,8 +42,8 @@ class Claims(Check):
     def _check_start(self, old, new):
         require(old.state == "queued" and old.due_at <= self.world.now(), "Only queued, due items start", old)
         # The claim of a limited job takes several statements, so it may have begun just before the pause.
-        overlaps = new.job == "sync" and self.trial.database.dialect.concurrent_writers
-        require(overlaps or not self.mirror.jobs[new.job].paused, "No item of a paused job starts", old)
+        overlaps = new.job in SHARING and self.trial.database.dialect.concurrent_writers
+        require(overlaps or not self.mirror.jobs[new.job].is_paused, "No item of a paused job starts", old)
         if new.job == "sync":
             running = [item for item in self.mirror.items_of("sync", None).values() if item.state == "running"]
             require(len(running) <= CONCURRENCY, "`concurrency` holds", *running)

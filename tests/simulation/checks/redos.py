@@ -21,8 +21,11 @@ class Redos(Check):
         """Orders, by the address of an item."""
         self._comes_from = defaultdict(set)
         """By result: the orders that led to it."""
+        self._changed_keys, self._folded = set(), set()
 
     def after_step(self, actor, changes):
+        self._folded = {old.item_key for old, new in changes["changes"] if new is None}
+        self._changed_keys |= self._folded
         order = self.trial.checks[Orders].acting
         order = order if order and order.action == "redo" else None
         for _, new_input in changes["new_inputs"]:
@@ -58,6 +61,10 @@ class Redos(Check):
             require(order["stale"] or old.state == "done", "A redo takes only done items", order, old)
             self._grant(order, new)
             self._generation_by[new.id] = order
+            return
+        if new.key in self._changed_keys:
+            # `again` asks for the item and all that follows it.
+            require(new.job == "ship" or new.key in self._folded, "Nothing that is done runs again unasked", old, new)
             return
         permits = self._permits[new.address]
         used = permits & self._origins(new) if new.job in EACH else set(sorted(permits, key=str)[:1])
