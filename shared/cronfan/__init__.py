@@ -6,7 +6,7 @@ from cronfan.admin.history import HistoryEntry
 from cronfan.admin.repairs import Repair
 from cronfan.admin.reports import RunReport, Schedule
 from cronfan.app import App
-from cronfan.context import Context
+from cronfan.context import BatchItem, Context
 from cronfan.durations import Duration
 from cronfan.errors import ConfigError, CronfanError, InvalidItem, Reject, SetupError, Snooze, Unavailable, UsageError
 from cronfan.hooks import DeadItem, FinishedRun
@@ -25,6 +25,7 @@ __all__ = [
     "Amendment",
     "App",
     "Backfill",
+    "BatchItem",
     "ConfigError",
     "Consequence",
     "Context",

@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar, Unpack, overload
 from sqlalchemy.orm import Session
 
 from cronfan.context import Context
+from cronfan.durations import Duration
 from cronfan.errors import ConfigError
 from cronfan.hooks import DEAD_HOOK, DeadItem, Event, hook_handler, is_hook
 from cronfan.job import Job
@@ -40,6 +41,19 @@ class JobDecorator(Protocol):
     def __call__(self, handler: Callable[[Context], Awaitable[Result]], /) -> Job[None, Result]: ...
     @overload
     def __call__(self, handler: Callable[[Context], Result], /) -> Job[None, Result]: ...
+
+
+class BatchJobDecorator(Protocol):
+    @overload
+    def __call__(
+        self, handler: Callable[[Context, list[Payload]], Awaitable[list[Result]]], /
+    ) -> Job[Payload, Result]: ...
+    @overload
+    def __call__(self, handler: Callable[[Context, list[Payload]], list[Result]], /) -> Job[Payload, Result]: ...
+    @overload
+    def __call__(self, handler: Callable[[Context, list[Payload]], object], /) -> Job[Payload, None]: ...
+    @overload
+    def __call__(self, handler: Callable[[Context], object], /) -> Job[None, Any]: ...
 
 
 class App:
@@ -81,12 +95,19 @@ class App:
         followers.check_all(definitions)
         return definitions
 
-    def job(self, name: str, **options: Unpack[JobOptions]) -> JobDecorator:
-        """Make the decorated function the handler of a job."""
-        definition = define(name, options)
+    @overload
+    def job(self, name: str, **options: Unpack[JobOptions]) -> JobDecorator: ...
+    @overload
+    def job(
+        self, name: str, *, batch: int, batch_wait: Duration = 0, **options: Unpack[JobOptions]
+    ) -> BatchJobDecorator: ...
+
+    def job(self, name: str, **options: Any) -> Any:
+        """Make the decorated function the handler of a job. With `batch`, it gets a list of payloads."""
+        definition, outage = define(name, options), outage_classes(options.get("outage"))
 
         def register(handler: Callable[..., Any], /) -> Job[Any]:
-            return self._add(name, Handler(name, handler, outage=outage_classes(options.get("outage"))), definition)
+            return self._add(name, Handler(name, handler, outage=outage, batch=bool(definition.batch)), definition)
 
         return register
 
@@ -104,6 +125,8 @@ class App:
         definition = define(name, options)
         if definition.result:
             raise ConfigError(f"job {name!r}: a command has no result; a job that follows it gets its payload")
+        if definition.batch:
+            raise ConfigError(f"job {name!r}: a command runs once for each item, and takes no batch")
         program = Command(name, command, env=env, cwd=cwd, stdin=stdin)
         return self._add(name, Handler(name, program, outage=outage_classes(options.get("outage"))), definition)
 

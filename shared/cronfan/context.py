@@ -6,7 +6,7 @@ import json
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, TypeVar, cast
@@ -25,6 +25,35 @@ class _ItemLog(logging.LoggerAdapter[logging.Logger]):
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
         return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
+
+
+class BatchItem(ABC):
+    """One of the items that a batch handler was called with."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def key(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def attempt(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def generation(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def idempotency_key(self) -> str: ...
+
+    @abstractmethod
+    def fail(self, error: BaseException | str) -> None:
+        """Fail just this item, as raising the error would.
+
+        If the session has been used by now, its writes roll back, and the call is repeated without the failed items.
+        """
 
 
 class Context(ABC):
@@ -54,9 +83,17 @@ class Context(ABC):
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this item: hand it to the systems that the handler calls."""
-        parts: list[object] = [self.namespace, self.job, self.period.key if self.period else None, self.key]
-        if self.generation or self._salt:
-            parts += [self.generation, self._salt] if self._salt else [self.generation]
+        return self._idempotency_key(self.key, self.generation, self._salt)
+
+    @property
+    def items(self) -> Sequence[BatchItem]:
+        """In a batch handler: the items, in the order of their payloads."""
+        raise UsageError("ctx.items is for jobs with batch; this handler has one item, whose key is ctx.key")
+
+    def _idempotency_key(self, key: str, generation: int, salt: int | None) -> str:
+        parts: list[object] = [self.namespace, self.job, self.period.key if self.period else None, key]
+        if generation or salt:
+            parts += [generation, salt] if salt else [generation]
         text = json.dumps(parts, separators=(",", ":"), ensure_ascii=False)
         return hashlib.sha256(text.encode()).hexdigest()
 

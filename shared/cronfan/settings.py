@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     shutdown_grace_seconds: Seconds = Field(default=25, ge=0)
     processes: int = Field(default=1, ge=1)
     threads: int = Field(default=8, ge=1)
+    tasks: int | None = Field(default=None, ge=1, le=10_000)
     isolation_processes: int = Field(default=4, ge=1)
     source_processes: int = Field(default=4, ge=1)
     log_level: Annotated[

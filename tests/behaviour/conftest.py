@@ -35,7 +35,7 @@ class BrokerStage(Stage):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self._relay = Relay(self.term, threading.Event())
-        self._transport = RabbitMQTransport(self.database.settings, list(self.app.jobs), 500, lambda: None)
+        self._transport = RabbitMQTransport(self.database.settings, self.app.jobs.values(), 500, lambda: None)
         self._cleanup.callback(self._relay.close)
         self._cleanup.callback(self._transport.close)
 
@@ -47,7 +47,7 @@ class BrokerStage(Stage):
             published = [job for job in idle if outbox.without_rows(tx, job, 1)]
         for job in published:
             wait_for(lambda job=job: job in self._transport.waiting(), every=0.002)
-            claim = self._transport.take(job, 100, partial(self._run_batch, job))
+            claim = self._transport.take(job, self.app.jobs[job].definition.batch or 100, partial(self._run_batch, job))
             self._transport.finished(job, [item.id for item in claim.items], 500)
             moved += claim.used
         return moved

@@ -17,6 +17,7 @@ from cronfan.store.db.engines import Begin
 from cronfan.store.outcomes import Outcome
 from cronfan_scheduler.delivery.reconciler import Reconciler, reconcile_without_broker
 from cronfan_scheduler.maintenance.rescuer import Rescuer
+from cronfan_worker.process.tasks import complete
 from cronfan_worker.process.worker_store import WorkerStore, returned
 
 
@@ -81,7 +82,7 @@ def test_a_lost_worker_costs_no_attempt_and_cannot_finish_or_claim(app, job, sta
     let_pass(harness, Rescuer(harness.term), 20)
     assert standing(harness, job)[1] == ("queued", 1), "lost while alone, it uses an attempt"
     with harness.database.write() as tx:
-        assert not fresh.complete(tx)
+        assert not complete([fresh], tx)
 
 
 def test_an_item_that_completes_during_its_rescue_stays_done(app, job, stage):

@@ -155,6 +155,6 @@ class Workload:
 
     def _provider_is_down(self):
         world = self._world
-        if world.seconds >= self._down_until and world.strikes("take a provider down", self._chance / 2):
+        if world.seconds >= self._down_until and world.strikes("take a provider down", 0.2):
             self._down_until = world.seconds + world.random.choice([0.1, 5, 20])
         return world.seconds < self._down_until

@@ -30,7 +30,7 @@ from cronfan_scheduler.fan_out import scan
 from cronfan_scheduler.maintenance import pruner
 from cronfan_scheduler.runs import PASSES
 from cronfan_worker.process.executor import Executor
-from cronfan_worker.process.tasks import Task
+from cronfan_worker.process.tasks import Task, join_into_batch
 from cronfan_worker.process.worker_store import WorkerStore
 from cronfan_worker.shared_slots import SharedSlots
 
@@ -200,7 +200,7 @@ class Harness:
         job = self.app.jobs[name]
         claim, tasks = self._store.claim(job, _BATCH, ids)
         self._throttled_until.pop(name, None)
-        for task in tasks:
+        for task in tasks[: claim.calls]:
             self._execute(task)
         if tasks:
             self._store.record(name, tasks)
@@ -211,12 +211,14 @@ class Harness:
     def _execute(self, task: Task) -> None:
         if self._twice:
             # Under a token that the item does not have, the session's writes are refused like those of a lost worker.
-            rehearsal = Task(task.item, replace(task.origin, token=0))
-            self._executor.execute(rehearsal, 0)
-            if rehearsal.outcome and rehearsal.outcome.ending not in (Ending.DONE, Ending.RETURNED):
-                task.outcome = replace(rehearsal.outcome, token=task.origin.token)
-                return
-        self._executor.execute(task, 0)
+            tasks, origin = [task, *task.companions], replace(task.origin, token=0)
+            join_into_batch(rehearsals := [Task(each.item, origin) for each in tasks])
+            self._executor.execute(rehearsals[0], 0)
+            for each, rehearsal in zip(tasks, rehearsals, strict=True):
+                if rehearsal.outcome and rehearsal.outcome.ending not in (Ending.DONE, Ending.RETURNED):
+                    each.outcome = replace(rehearsal.outcome, token=task.origin.token)
+        if task.companions or not task.outcome:
+            self._executor.execute(task, 0)
 
     def _next_event(self) -> datetime | None:
         with self.database.read() as tx:

@@ -22,6 +22,7 @@ _STREAM_ITEMS = 4
 # An item that has waited this long for a thread is better off with another worker.
 _PATIENCE_SECONDS = 0.25
 _REPEAT_WARNING_SECONDS = 300
+_MOST_MESSAGES = 20_000
 
 
 @dataclass
@@ -164,10 +165,20 @@ class Policy:
 class Prefetch:
     """How many of one job's messages RabbitMQ may send ahead, and how many of them a claim is offered."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, batch: int = 1) -> None:
         self.size = self._needed = size
         self.extra = 0
-        """How many more messages a claim is offered than it may take, because many have been stale."""
+        """How many more items a claim is offered than it may take, because many have been stale."""
+        self._batch = batch
+        self._per_message: float = batch
+
+    @property
+    def items(self) -> int:
+        return math.ceil(self.size * self._per_message)
+
+    def offered(self, items: int, messages: int) -> None:
+        """A batch job's messages are full while it has a backlog, but a trickle comes item by item."""
+        self._per_message = items / messages
 
     def after_claim(self, claimed: int, stale: int) -> bool:
         """Returns whether `size` has changed. Without the extra, each cancelled item would cost a round trip."""
@@ -177,10 +188,10 @@ class Prefetch:
             self.extra = 0
         return self.need(self._needed)
 
-    def need(self, messages: int) -> bool:
+    def need(self, calls: int) -> bool:
         """Returns whether `size` has changed. A change takes a new consumer, so small differences are ignored."""
-        self._needed = messages
-        wanted = messages + self.extra
+        self._needed = calls
+        wanted = min(math.ceil((calls * self._batch + self.extra) / self._per_message), _MOST_MESSAGES)
         if self.size / 3 <= wanted <= self.size * 1.5:
             return False
         self.size = wanted

@@ -6,9 +6,9 @@ import os
 import tempfile
 from typing import NamedTuple
 
-# Positions of the 8-byte cells: a header for the process, and then a slot for each thread.
+# Positions of the 8-byte cells: a header for the process, and then a slot for each thread or task.
 _LEASE_ENDS_AT, _READY, _STUCK, _HEADER_CELLS = range(4)
-_ITEM_ID, _TOKEN, _STARTED_AT, _DEADLINE, _LIMITED, _DELAYED, _SLOT_CELLS = range(7)
+_ITEM_ID, _TOKEN, _STARTED_AT, _DEADLINE, _LIMITED, _DELAYED, _BATCH_SIZE, _SLOT_CELLS = range(8)
 
 
 class Slot(NamedTuple):
@@ -23,6 +23,8 @@ class Slot(NamedTuple):
     """The job has a concurrency limit, which the handler would break by outliving the lease."""
     delayed: bool
     """Another handler has blocked the event loop during this call."""
+    batch_size: int
+    """For a job with `batch`: how many items of the claim are in this call. `item_id` is the first one's."""
 
 
 class SharedSlots:
@@ -65,9 +67,12 @@ class SharedSlots:
     def stuck(self, stuck: bool) -> None:
         self._integers[_STUCK] = stuck
 
-    def occupy(self, thread: int, item_id: int, token: int, started_at: float, deadline: float, limited: bool) -> None:
+    def occupy(
+        self, thread: int, item_id: int, token: int, started_at: float, deadline: float, limited: bool, batch_size: int
+    ) -> None:
         integers, times, start = self._integers, self._times, self._starts[thread]
         integers[start + _TOKEN], integers[start + _LIMITED], integers[start + _DELAYED] = token, limited, False
+        integers[start + _BATCH_SIZE] = batch_size
         times[start + _STARTED_AT], times[start + _DEADLINE] = started_at, deadline
         # The id is written last, because the supervisor trusts the other cells as soon as it sees one.
         integers[start + _ITEM_ID] = item_id
@@ -91,6 +96,7 @@ class SharedSlots:
                 times[start + _DEADLINE],
                 bool(integers[start + _LIMITED]),
                 bool(integers[start + _DELAYED]),
+                integers[start + _BATCH_SIZE],
             )
             for start in self._starts
             if (item_id := integers[start + _ITEM_ID])

@@ -12,7 +12,7 @@ from cronfan.broker.queues import Queues
 from cronfan.errors import BrokerError
 from cronfan.model.item_states import ItemState, Lane
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import items, outbox
+from cronfan.store import items, jobs, outbox
 from cronfan.store.db.listener import listen
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
@@ -23,15 +23,16 @@ log = logging.getLogger("cronfan.scheduler")
 
 # Rows per job and pass. Other jobs wait for one such batch at most.
 BATCH = 1000
+_BATCH_JOB_ROWS = 5000
 _DEAD_BATCH = 100
 _FULL_WINDOW_SECONDS = 0.1
 _REFUSED_SECONDS = 2
 _RETRY_SECONDS = 0.5
 
 
-class _Row(NamedTuple):
-    stored: Any
-    """The row as `outbox.due` gave it."""
+class _Message(NamedTuple):
+    rows: Sequence[Any]
+    """As `outbox.due` gave them."""
     queue: str
     body: bytes | None
     """None if the item has moved on, so that the row is just deleted."""
@@ -77,11 +78,12 @@ class Relay:
             with waiting():
                 self._publisher, self._depth = Publisher(queues.link), {}
             self._room(queues, queues.dead)
-        rows = self._due_rows(queues)
-        live = [(row.stored, row.queue, row.body) for row in rows if row.body is not None]
+        due = self._due_messages(queues)
+        live = [(each.rows, each.queue, each.body) for each in due if each.body is not None]
         with waiting():
             confirmed = self._publisher.publish([(queue, body) for _, queue, body in live], self._stop) if live else []
-        finished = [row.stored for row in rows if row.body is None] + [live[index][0] for index in confirmed]
+        finished = [row for each in due if each.body is None for row in each.rows]
+        finished += [row for index in confirmed for row in live[index][0]]
         if finished:
             with self._term.write() as tx:
                 outbox.delete_unchanged(tx, finished)
@@ -91,20 +93,21 @@ class Relay:
             self._hold(queue, BrokerError("the broker did not confirm every message"))
         return len(finished)
 
-    def _due_rows(self, queues: Queues) -> list[_Row]:
+    def _due_messages(self, queues: Queues) -> list[_Message]:
         now, rows = time.monotonic(), []
         self._held_until = {queue: until for queue, until in self._held_until.items() if until > now}
         with self._term.database.read() as tx:
-            for job in outbox.jobs_with_due_rows(tx, Lane.WORK):
-                queue = queues.of_job(job)
+            for job, stored in outbox.definitions_with_due_rows(tx).items():
+                queue, batch = queues.of_job(job), jobs.read_or_default(stored).batch
                 if room := self._room(queues, queue):
-                    due = outbox.due(tx, job, Lane.WORK, min(room, BATCH))
-                    self._depth[queue] += len(due)
-                    rows += _work_messages(tx, job, queue, due)
+                    due = outbox.due(tx, job, Lane.WORK, min(room * (batch or 1), _BATCH_JOB_ROWS if batch else BATCH))
+                    new = _batch_messages(job, queue, due, batch) if batch else _work_messages(tx, job, queue, due)
+                    self._depth[queue] += len(new)
+                    rows += new
             if now >= self._dead_rows_at:
-                jobs = outbox.jobs_with_due_rows(tx, Lane.DEAD)
-                self._dead_rows_at = now if jobs else now + self._settings.poll_seconds
-                for job in jobs if jobs and self._room(queues, queues.dead) else ():
+                with_dead = outbox.jobs_with_due_rows(tx, Lane.DEAD)
+                self._dead_rows_at = now if with_dead else now + self._settings.poll_seconds
+                for job in with_dead if with_dead and self._room(queues, queues.dead) else ():
                     rows += _dead_letters(tx, queues.dead, outbox.due(tx, job, Lane.DEAD, _DEAD_BATCH))
         return rows
 
@@ -134,16 +137,22 @@ class Relay:
         self._held_until[queue] = time.monotonic() + _REFUSED_SECONDS
 
 
-def _work_messages(tx: Tx, job: str, queue: str, due: Sequence[Any]) -> list[_Row]:
+def _work_messages(tx: Tx, job: str, queue: str, due: Sequence[Any]) -> list[_Message]:
     addresses = outbox.addresses(tx, [item_id for _, item_id, _ in due])
     bodies = {item_id: messages.work_message(item_id, job, to.period, to.key) for item_id, to in addresses.items()}
-    return [_Row(row, queue, bodies.get(row[1])) for row in due]
+    return [_Message((row,), queue, bodies.get(row[1])) for row in due]
 
 
-def _dead_letters(tx: Tx, queue: str, due: Sequence[Any]) -> list[_Row]:
+def _batch_messages(job: str, queue: str, due: Sequence[Any], size: int) -> list[_Message]:
+    """Whether the items still wait is left to the claim."""
+    parts = (due[start : start + size] for start in range(0, len(due), size))
+    return [_Message(part, queue, messages.batch_message([row[1] for row in part], job)) for part in parts]
+
+
+def _dead_letters(tx: Tx, queue: str, due: Sequence[Any]) -> list[_Message]:
     ids = [row.item_id for row in due]
     tracebacks = items.last_tracebacks(tx, ids)
     dead = [item for item in items.load(tx, ids) if item.state is ItemState.DEAD]
     bodies = {item.id: messages.dead_letter(item, tracebacks.get(item.id)) for item in dead}
     # An item with two rows gets one letter.
-    return [_Row(row, queue, bodies.pop(row.item_id, None)) for row in due]
+    return [_Message((row,), queue, bodies.pop(row.item_id, None)) for row in due]

@@ -20,6 +20,8 @@ log = logging.getLogger("cronfan.broker")
 
 
 class Delivery(NamedTuple):
+    """One item's part of a message."""
+
     item_id: int
     tag: int
     received_at: float
@@ -34,7 +36,8 @@ class Subscription:
         self.channel = link.channel()
         self._queue, self._inbox, self._wake = queue, inbox, wake
         self._consumer_tag: str | None = None
-        self._unacknowledged: dict[int, None] = {}
+        self._unacknowledged: dict[int, int] = {}
+        """By tag: how many of the message's items are still held."""
         # RabbitMQ only cancels the consumers of a deleted queue. Closing the channel makes `Consumer` declare it again.
         link.post(lambda: self.channel.add_on_cancel_callback(lambda _: link.close_channel(self.channel)))
 
@@ -53,8 +56,7 @@ class Subscription:
         if not self.channel.is_open:
             return
         send = partial(self.channel.basic_nack, requeue=True) if requeue else self.channel.basic_ack
-        for tag in tags:
-            del self._unacknowledged[tag]
+        tags = self._release(tags, at_first=requeue)
         oldest_kept = next(iter(self._unacknowledged), float("inf"))
         if bulk := max((tag for tag in tags if tag < oldest_kept), default=0):
             send(bulk, multiple=True)
@@ -62,15 +64,29 @@ class Subscription:
             if tag > bulk:
                 send(tag)
 
+    def _release(self, tags: list[int], *, at_first: bool) -> list[int]:
+        """The messages that are finished with their last item, or with the first one that is to go back.
+
+        A claimed item needs no message, so it does no harm that its own goes back too.
+        """
+        held, finished = self._unacknowledged, []
+        for tag in tags:
+            if (count := held.get(tag, 0)) > 1 and not at_first:
+                held[tag] = count - 1
+            elif count:
+                del held[tag]
+                finished.append(tag)
+        return finished
+
     def _on_message(self, channel: Any, method: Any, _properties: object, body: bytes) -> None:
-        item_id = messages.item_id_of(body)
-        if item_id is None:
+        if not (item_ids := messages.item_ids_of(body)):
             log.warning("Dead-lettering a message in %s that is not one of cronfan's", self._queue)
             channel.basic_reject(method.delivery_tag, requeue=False)
             return
-        self._unacknowledged[method.delivery_tag] = None
-        self._inbox.append(Delivery(item_id, method.delivery_tag, time.monotonic(), self))
-        if len(self._inbox) == 1:
+        tag, now = method.delivery_tag, time.monotonic()
+        self._unacknowledged[tag] = len(item_ids)
+        self._inbox.extend([Delivery(item_id, tag, now, self) for item_id in item_ids])
+        if len(self._inbox) <= len(item_ids):
             self._wake()
 
 

@@ -3,7 +3,9 @@
 import json
 import re
 import shlex
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from cronfan.model.text import printable
 from cronfan.store.items import StoredItem
@@ -25,8 +27,20 @@ def item_id_of(body: bytes) -> int | None:
     """The id in a message, or None if it is not one of cronfan's."""
     if found := _WORK_MESSAGE_START.match(body):
         return int(found[1])
-    item_id = _fields(body).get("id")
-    return item_id if type(item_id) is int and 0 < item_id < 2**63 else None
+    item_id: Any = _fields(body).get("id")
+    return item_id if _is_id(item_id) else None
+
+
+def batch_message(item_ids: Sequence[int], job: str) -> bytes:
+    return json.dumps({"v": VERSION, "job": job, "ids": item_ids}, separators=(",", ":")).encode()
+
+
+def item_ids_of(body: bytes) -> Sequence[int]:
+    """The ids in a message of either kind. There are none if it is not one of cronfan's."""
+    if item_id := item_id_of(body):
+        return (item_id,)
+    ids = _fields(body).get("ids")
+    return ids if isinstance(ids, list) and all(map(_is_id, ids)) else ()
 
 
 def dead_letter(item: StoredItem, traceback: str | None) -> bytes:
@@ -65,6 +79,10 @@ def retry_command(item: StoredItem) -> str:
         options = {"--id": str(item.id)}
     words = [word for option, text in options.items() if text is not None for word in (option, text)]
     return shlex.join(["cronfan", "retry", item.job, *words])
+
+
+def _is_id(value: object) -> bool:
+    return type(value) is int and 0 < value < 2**63
 
 
 def _fields(body: bytes) -> dict[str, object]:

@@ -140,6 +140,8 @@ class Enqueueing(JobBase, Generic[Payload]):
         # Backwards, since the first of two items with one key is the one that is stored.
         pairs = zip(reversed(rows), reversed(items), strict=True)
         groups = {row[0]: self._group(item.group) for row, item in pairs if item.group is not None}
+        if groups and self.definition.batch:
+            raise UsageError(f"job {self.name!r} has batch, so its items take no group")
         return inserts.grouped(batch, groups, self.definition) if groups else batch
 
     def _store(self, batch: inserts.Batch, session: object) -> list[Enqueued]:

@@ -49,6 +49,9 @@ class Definition:
     max_outage: float = 86400
     per_group: int | None = None
     ordered: bool = False
+    batch: int | None = None
+    """The most items that one call gets."""
+    batch_wait: float = 0
     deadline: float | None = None
     keep: float = 30 * 86400
     has_source: bool = False
@@ -82,7 +85,7 @@ class Definition:
     @property
     def needs_format_2(self) -> bool:
         """Whether it has options that processes of format 1 would get wrong."""
-        return bool(self.result or self.each or self.after_all or self.limit or self.outage or self.per_group)
+        return any((self.result, self.each, self.after_all, self.limit, self.outage, self.per_group, self.batch))
 
     def to_json(self) -> str:
         return _adapter().dump_json(self).decode()

@@ -1,7 +1,7 @@
 """A handler's signature: whether it takes a payload, and the types of the payload and the result."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import Parameter
@@ -26,9 +26,11 @@ class Handler:
         payload_type: Any = None,
         *,
         outage: tuple[type[BaseException], ...] = (),
+        batch: bool = False,
     ) -> None:
+        """With `batch`, the function takes a list of payloads, and the codecs are for single ones."""
         self.function, self.outage = function, outage
-        self._job = job
+        self._job, self._batch = job, batch
         if not callable(function) or _yields(function) or _yields(type(function).__call__):
             raise ConfigError(f"job {job!r}: a handler is a function that does not yield; sources use @job.items")
         try:
@@ -50,6 +52,14 @@ class Handler:
             return self.function(ctx, self.codec.decode(stored_payload))
         return self.function(ctx)
 
+    def call_batch(self, ctx: object, payloads: list[Any]) -> Any:
+        return self.function(ctx, payloads) if self._accepts_payload else self.function(ctx)
+
+    @property
+    def is_async(self) -> bool:
+        """False also for a plain function that returns an awaitable, since it may block before that."""
+        return inspect.iscoroutinefunction(self.function) or inspect.iscoroutinefunction(type(self.function).__call__)
+
     @cached_property
     def codec(self) -> PayloadCodec:
         return self._build_codec(self._payload_type, "payload")
@@ -70,12 +80,19 @@ class Handler:
             resolved = get_type_hints(holder, _module_names(self.function), include_extras=True)[noun]
             if get_origin(resolved) in (Awaitable, Coroutine):
                 resolved = (get_args(resolved) or [Any])[-1]
-            return PayloadCodec(resolved, noun)
+            return PayloadCodec(self._element_type(resolved, noun) if self._batch else resolved, noun)
         except PydanticUserError:
             raise ConfigError(f"job {self._job!r}: pydantic cannot read a {noun} of type {annotation!r}") from None
         except (NameError, AttributeError, SyntaxError, TypeError) as error:
             kind = _UndefinedName if isinstance(error, NameError) else ConfigError
             raise kind(f"job {self._job!r}: the {noun}'s annotation cannot be resolved: {error}") from None
+
+    def _element_type(self, annotation: Any, noun: str) -> Any:
+        if annotation is not Any and (get_origin(annotation) or annotation) not in (list, Sequence):
+            raise ConfigError(
+                f"job {self._job!r}: with batch, {noun}s come as a list, but the handler has {annotation}"
+            )
+        return (get_args(annotation) or [Any])[0]
 
 
 def _yields(function: object) -> bool:

@@ -1,7 +1,7 @@
 """The options of `@app.job`, and the checks that turn them into a definition."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, TypedDict, get_args
 
@@ -18,7 +18,10 @@ _RATE = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*/\s*([smh])\s*")
 _RATE_UNITS = {"s": 1, "m": 60, "h": 3600}
 _NEED_A_SCHEDULE = ("catch_up", "catch_up_window", "grace", "start", "covers")
 _MOST_SCHEDULE_CHARS = 1000
+MAX_BATCH = 5000
 _CONFLICTS = (
+    ("batch", "ordered", ": a batch mixes groups"),
+    ("batch", "per_group", ": a batch mixes groups"),
     ("schedule", "after", ""),
     ("schedule", "each", ": a job with each has the periods of its parent"),
     ("after", "each", ": each follows single items, and after whole runs"),
@@ -93,7 +96,7 @@ def define_hook(name: str, options: HookOptions) -> Definition:
         raise ConfigError(f"hook {name!r}: {error}") from None
 
 
-def define(name: str, options: JobOptions) -> Definition:
+def define(name: str, options: Mapping[str, Any]) -> Definition:
     if callable(name):
         raise ConfigError(f'a job needs a name, as in @app.job("{getattr(name, "__name__", "invoices")}")')
     if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -105,7 +108,7 @@ def define(name: str, options: JobOptions) -> Definition:
 
 
 def _define(name: str, options: dict[str, Any]) -> Definition:
-    _check_names(options, JobOptions.__annotations__)
+    _check_names(options, [*JobOptions.__annotations__, "batch", "batch_wait"])
     given = {option: value for option, value in options.items() if value is not None}
     for option, choices in (("catch_up", CatchUp), ("overlap", Overlap), ("covers", Covers)):
         _check_choice(given, option, get_args(choices))
@@ -117,10 +120,11 @@ def _define(name: str, options: dict[str, Any]) -> Definition:
         raise ValueError(f"retry must be like Retry(attempts=5), not {given['retry']!r}")
     _convert_limits(given)
     _convert_flow_control(given)
+    _convert_batch(given)
     if not isinstance(given.get("result", False), bool):
         raise ValueError(f"result must be True or False, not {given['result']!r}; its type is the return annotation")
     for first, second, why in _CONFLICTS:
-        if first in given and second in given:
+        if first in given and given.get(second, False) is not False:
             raise ValueError(f"give {'a ' * (first == 'schedule')}{first} or {second}, not both{why}")
     if "each" in given:
         given["each"] = _parent(name, "each", given["each"])
@@ -151,6 +155,15 @@ def _convert_flow_control(given: dict[str, Any]) -> None:
         raise ValueError(f"ordered must be True or False, not {given['ordered']!r}")
     if given.get("ordered") and given.setdefault("per_group", 1) != 1:
         raise ValueError(f"ordered runs one item of a group at a time, so per_group cannot be {given['per_group']}")
+
+
+def _convert_batch(given: dict[str, Any]) -> None:
+    if "batch" in given and (type(given["batch"]) is not int or not 1 <= given["batch"] <= MAX_BATCH):
+        raise ValueError(f"batch must be a whole number from 1 to {MAX_BATCH:,}, not {given['batch']!r}")
+    if "batch_wait" in given:
+        if "batch" not in given:
+            raise ValueError("batch_wait needs batch")
+        given["batch_wait"] = to_seconds(given["batch_wait"], "batch_wait", allow_zero=True)
 
 
 def _check_names(options: Iterable[str], known: Collection[str]) -> None:

@@ -68,7 +68,8 @@ class Stalls:
         if definition.per_group and due_at == PARKED and self._own:
             return self._hung(self._own, moved_at, OWN_TURN_SECONDS, "Items wait, and `per_group` is used up")
         limit, since = definition.limit, _latest(due_at, moved_at)
-        patience = self._patience + max(1 / each.rate if each and each.rate else 0 for each in (definition, limit))
+        spacing = max(1 / each.rate if each and each.rate else 0 for each in (definition, limit))
+        patience = self._patience + spacing + definition.batch_wait
         if not self._outlasts(since, patience):
             return None
         since = _latest(since, *(max(_signs_of_life(each), default=None) for each in self._rivals()))

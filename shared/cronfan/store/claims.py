@@ -28,6 +28,11 @@ class Claimed(NamedTuple):
     own_period: str | None
     again_from: int | None
 
+    @property
+    def salt(self) -> int | None:
+        """What its idempotency key takes in, if `again` asked for this generation."""
+        return self.id if self.again_from is not None and self.generation >= self.again_from else None
+
 
 @dataclass(frozen=True)
 class Request:
@@ -42,6 +47,9 @@ class Request:
     """Pass over the rows due earlier. Until a vacuum, PostgreSQL would else walk past every deleted row."""
     scope: str | None = None
     """Claim nothing while an outage holds this scope. A probe leaves it out."""
+    batch: int | None = None
+    """For a job with `batch`: the most items to take, all for one call. `limit` counts calls."""
+    batch_wait: float = 0
 
 
 @dataclass(frozen=True)
@@ -58,15 +66,21 @@ class Claim:
     held: bool = False
     """An outage holds the job. If there is an item all the same, it is the probe."""
     starts: Sequence[float] = ()
-    """Under a shared rate: the monotonic time before which each item must not start."""
+    """Under a shared rate: the monotonic time before which each call must not start."""
+    one_call: bool = False
+    """The items are a batch."""
+
+    @property
+    def calls(self) -> int:
+        return 1 if self.one_call else len(self.items)
 
 
 def claim(tx: Tx, request: Request) -> Claim:
     """Mark as running what is queued and due, unless its job may not run or its run was cancelled."""
     if request.ids is None:
-        return _take(tx, request) if request.limit > 0 else Claim()
+        return take(tx, request) if request.limit > 0 else Claim()
     ids, used = _choose(tx, request, request.ids)
-    result = _take(tx, replace(request, ids=ids)) if ids else Claim()
+    result = take(tx, replace(request, ids=ids)) if ids else Claim()
     if result.held:
         return result
     if ids and not result.used:
@@ -79,19 +93,20 @@ def _choose(tx: Tx, request: Request, ids: Sequence[int]) -> tuple[Sequence[int]
     """The ids to try, and how many of the offered ones that uses up. Stale ones do not count towards the limit."""
     if len(ids) <= request.limit:
         return ids, len(ids)
-    query = select(items.c.id, _claimable(tx, request)).where(tx.dialect.is_in(items.c.id, ids))
-    claimable = {item_id for item_id, passes in tx.execute(query) if passes}
-    places = [place for place, item_id in enumerate(ids) if item_id in claimable]
+    query = select(items.c.id, claimable(tx, request)).where(tx.dialect.is_in(items.c.id, ids))
+    passing = {item_id for item_id, passes in tx.execute(query) if passes}
+    places = [place for place, item_id in enumerate(ids) if item_id in passing]
     limit = max(request.limit, 0)
     return [ids[place] for place in places[:limit]], places[limit] if len(places) > limit else len(ids)
 
 
-def _take(tx: Tx, request: Request) -> Claim:
+def take(tx: Tx, request: Request) -> Claim:
+    """Try all of the ids, or else `limit` outbox rows. If the job may not run, none is used."""
     if not tx.dialect.single_statements:
         return _take_in_steps(tx, request)
     rows = tx.dialect.claim(tx, MAY_RUN.name, vars(request) | {"lane": outbox.lane_of(request.isolated).value})
     used, reached, feeds, held = rows[0][-4:]
-    claimed = [Claimed._make(row[:-4]) for row in rows if row[0] is not None]
+    claimed = [Claimed._make(row[:-4]) for row in rows] if rows[0][0] is not None else []
     return Claim(claimed, used, reached=reached, feeds=bool(feeds), held=bool(held))
 
 
@@ -109,7 +124,7 @@ def _take_in_steps(tx: Tx, request: Request) -> Claim:
     first_attempt_at = func.coalesce(c.first_attempt_at, tx.now_sql)
     columns: Any = c.id, c.run_id, c.attempts, c.generation, first_attempt_at, c.key, c.payload, c.trace
     columns += c.item_group, c.own_period, c.again_from
-    query = select(*columns, _claimable(tx, request)).where(c.id.in_(ids)).with_for_update()
+    query = select(*columns, claimable(tx, request)).where(c.id.in_(ids)).with_for_update()
     claimed = [Claimed._make(row[:-1]) for row in tx.execute(tx.dialect.using(query, items)) if row[-1]]
     if claimed:
         update = items.update().where(c.id.in_([item.id for item in claimed]))
@@ -118,7 +133,7 @@ def _take_in_steps(tx: Tx, request: Request) -> Claim:
     return Claim(claimed, len(ids), feeds=bool(feeds))
 
 
-def _claimable(tx: Tx, request: Request) -> Any:
+def claimable(tx: Tx, request: Request) -> Any:
     """To be selected as a column. As a condition, it would tempt the database to walk all of the job's queued items."""
     c = items.c
     waiting = (c.job == request.job) & (c.state == ItemState.QUEUED) & (c.due_at <= tx.now_sql)

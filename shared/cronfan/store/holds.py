@@ -32,7 +32,7 @@ def probe(tx: Tx, request: Request, claim: Callable[[Request], Claim]) -> Claim:
         return Claim(wait=0)
     if provider.probe_at > tx.now:
         return Claim(wait=(provider.probe_at - tx.now).total_seconds(), held=True)
-    result = claim(replace(request, scope=None, limit=min(request.limit, 1)))
+    result = claim(replace(request, scope=None, limit=min(request.limit, 1), batch=request.batch and 1))
     if result.items:
         _write(tx, request.scope, provider.probe_began(tx.now))
     return replace(result, held=True)

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import Boolean, literal_column, select
+from sqlalchemy import Boolean, bindparam, literal_column, select
 
 from cronfan.errors import ConfigError
 from cronfan.model import followers, planning
@@ -31,6 +31,9 @@ _COLUMNS = select(
 
 class Busy(Exception):
     """Someone else holds the job's lock. The leader rolls back, goes on with other jobs, and comes back later."""
+
+
+_DEFINITION = select(jobs.c.definition).where(jobs.c.name == bindparam("name"))
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,13 @@ def locked(tx: Tx, name: str, *, wait: bool = True) -> StoredJob:
 
 def definition_or_default(tx: Tx, name: str) -> Definition:
     """For work that has to go on even if the definition is unreadable."""
-    stored = get(tx, name)
+    stored = tx.execute(_DEFINITION, {"name": name}).scalar()
+    return read_or_default(stored) if stored else Definition()
+
+
+def read_or_default(stored: str) -> Definition:
     try:
-        return stored.definition if stored else Definition()
+        return read_definition(stored)
     except ConfigError:
         return Definition()
 

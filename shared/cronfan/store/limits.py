@@ -2,19 +2,19 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
 
 from pydantic import TypeAdapter
-from sqlalchemy import func, select
+from sqlalchemy import case, func, select
 
 from cronfan.model import turns
 from cronfan.model.definition import Definition, Limit
 from cronfan.model.item_states import ItemState
 from cronfan.model.turns import Mark
-from cronfan.store import claims, outbox
+from cronfan.store import outbox
 from cronfan.store.claims import Claim, Request
 from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import items, jobs, limits
@@ -32,8 +32,13 @@ _SHARED_WAIT_SECONDS = 0.02
 _MARK_SECONDS = 0.1
 
 
-def claim(tx: Tx, request: Request, definition: Definition, sharing: Collection[str] = ()) -> Claim:
-    """`sharing` names all jobs of the definition's shared limit."""
+Take = Callable[[Tx, Request], Claim]
+
+
+def claim(
+    tx: Tx, request: Request, definition: Definition, sharing: Mapping[str, Definition], unlimited: Take
+) -> Claim:
+    """Call `unlimited` with as many calls as the limits allow. `sharing` has all jobs of the shared limit."""
     own = _Turn(tx, request.job) if definition.concurrency or definition.rate else None
     limit = definition.limit
     # Both locks are taken before the clock is read, or the wait for the second would pass for unused time.
@@ -43,30 +48,41 @@ def claim(tx: Tx, request: Request, definition: Definition, sharing: Collection[
 
     def take(most: int) -> Claim:
         wanted = replace(request, limit=most)
-        return shared.claim(wanted) if shared and most > 0 else claims.claim(tx, wanted)
+        return shared.claim(wanted, unlimited) if shared and most > 0 else unlimited(tx, wanted)
 
     if own is None:
         return take(request.limit)
     most, wait = request.limit, None
-    if definition.concurrency is not None and (free := definition.concurrency - running(tx, [request.job])) <= most:
+    if definition.concurrency and (free := definition.concurrency - _calls(tx, {request.job: definition})) <= most:
         most, wait = free, _FULL_WAIT_SECONDS
     if definition.rate is None:
         result = take(most)
-        return _waiting(result, wait if len(result.items) >= most else None)
+        return _waiting(result, wait if result.calls >= most else None)
     spacing = 1 / definition.rate
     stored_wait = (own.rate_at - tx.now).total_seconds() if own.rate_at else 0
     # A wait longer than the spacing was set under an earlier, lower rate, and is cut short.
     next_start = min(spacing, max(stored_wait, -_RATE_CREDIT_SECONDS))
     result = take(min(most, int(-next_start // spacing) + 1 if next_start <= 0 else 0))
-    next_start += spacing * len(result.items)
-    if result.items or stored_wait > spacing:
+    next_start += spacing * result.calls
+    if result.calls or stored_wait > spacing:
         own.set_rate_at(tx.now + timedelta(seconds=next_start))
-    return _waiting(result, next_start if next_start > 0 else wait if len(result.items) >= most else None)
+    return _waiting(result, next_start if next_start > 0 else wait if result.calls >= most else None)
 
 
-def running(tx: Tx, job_names: Collection[str]) -> int:
-    query = select(func.count()).where(items.c.job.in_(job_names), items.c.state == ItemState.RUNNING)
-    return int(tx.execute(query).scalar_one())
+def take_turn(tx: Tx, job: str, definition: Definition) -> Claim:
+    """For a further call within a claim, which counts towards rates. If it may not start yet, `calls` is 0."""
+    rates = replace(
+        definition, concurrency=None, limit=definition.limit and replace(definition.limit, concurrency=None)
+    )
+    request = Request(job, worker_id=0, token=0, limit=1, ids=[0])
+    return claim(tx, request, rates, {}, lambda _, allowed: Claim(used=allowed.limit, one_call=allowed.limit > 0))
+
+
+def _calls(tx: Tx, of_jobs: Mapping[str, Definition]) -> int:
+    """How many are under way. The items of a batch share their token."""
+    c, batched = items.c, [name for name, definition in of_jobs.items() if definition.batch]
+    count = func.count(case((c.job.in_(batched), c.token), else_=c.id).distinct()) if batched else func.count()
+    return int(tx.execute(select(count).where(c.job.in_(list(of_jobs)), c.state == ItemState.RUNNING)).scalar_one())
 
 
 def lock(tx: Tx, name: str) -> bool:
@@ -85,7 +101,7 @@ def _waiting(result: Claim, wait: float | None) -> Claim:
 
 
 class _SharedTurn:
-    def __init__(self, tx: Tx, limit: Limit, sharing: Collection[str], priority: int) -> None:
+    def __init__(self, tx: Tx, limit: Limit, sharing: Mapping[str, Definition], priority: int) -> None:
         self._tx, self._limit, self._sharing, self._priority = tx, limit, sharing, priority
         self._is_mine = limits.c.name == (name := f"limit:{limit.name}")
         query = select(limits.c.rate_at, limits.c.marks).where(self._is_mine).with_for_update()
@@ -95,7 +111,7 @@ class _SharedTurn:
         self._rate_at: datetime | None = row.rate_at
         self._marks = _marks().validate_json(row.marks or "[]")
 
-    def claim(self, request: Request) -> Claim:
+    def claim(self, request: Request, unlimited: Take) -> Claim:
         tx, limit, now, began = self._tx, self._limit, self._tx.now, time.monotonic()
         # On a test's clock nothing can wait, so nothing is booked ahead.
         booking = 0 if tx.set_time else _BOOKING_SECONDS
@@ -107,8 +123,8 @@ class _SharedTurn:
         if spacing:
             most = min(most, max(0, math.floor((booking - next_start) / spacing) + 1))
         if limit.concurrency and most:
-            most = min(most, max(0, limit.concurrency - running(tx, self._sharing)))
-        result = claims.claim(tx, replace(request, limit=most))
+            most = min(most, max(0, limit.concurrency - _calls(tx, self._sharing)))
+        result = unlimited(tx, replace(request, limit=most))
         marks = turns.without_mark(self._marks, request.job, now)
         if most == 0 and self._has_work(request, result):
             wait = next_start - booking if next_start > booking else _SHARED_WAIT_SECONDS
@@ -118,12 +134,12 @@ class _SharedTurn:
         elif result.used >= most > 0:
             # It asks again at once, and so joins the line if it has more.
             result = replace(result, wait=0)
-        rate_at = now + timedelta(seconds=next_start + spacing * len(result.items))
-        if marks != self._marks or (spacing and (result.items or stored_wait > next_start)):
+        rate_at = now + timedelta(seconds=next_start + spacing * result.calls)
+        if marks != self._marks or (spacing and (result.calls or stored_wait > next_start)):
             tx.execute(
                 limits.update().where(self._is_mine).values(rate_at=rate_at, marks=_marks().dump_json(marks).decode())
             )
-        starts = [began + next_start + spacing * place for place in range(len(result.items))]
+        starts = [began + next_start + spacing * place for place in range(result.calls)]
         return replace(result, starts=starts if spacing and booking else ())
 
     def _has_work(self, request: Request, result: Claim) -> bool:

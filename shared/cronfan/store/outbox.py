@@ -55,6 +55,12 @@ def jobs_with_due_rows(tx: Tx, lane: Lane, *, besides: Collection[str] = ()) -> 
     return list(tx.execute(query if lane is Lane.DEAD else query.where(MAY_RUN)).scalars())
 
 
+def definitions_with_due_rows(tx: Tx) -> dict[str, str]:
+    """As they are stored, by job, for those that have work to hand out."""
+    query = select(jobs.c.name, jobs.c.definition).where(MAY_RUN, head(Lane.WORK) <= tx.now_sql)
+    return dict(tx.execute(query).all())
+
+
 def due_query(tx: Tx, job: str, lane: Lane, limit: int) -> Select[Any]:
     """Always from the front: an id below the last one seen may have committed since."""
     c = outbox.c

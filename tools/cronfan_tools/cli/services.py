@@ -19,6 +19,12 @@ Processes = Annotated[int | None, typer.Option(min=1, help="Worker processes. De
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Handlers at once per process. Default: CRONFAN_THREADS, or 8.")
 ]
+Tasks = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=10_000, help="Async handlers at once per process, which then take no thread. Default: CRONFAN_TASKS."
+    ),
+]
 
 # A scheduler has nothing to drain, so it stops after this long even if the database keeps it waiting.
 _SCHEDULER_STOP_SECONDS = 5
@@ -54,6 +60,7 @@ def worker(
     app: AppOption = None,
     processes: Processes = None,
     threads: Threads = None,
+    tasks: Tasks = None,
     jobs: Annotated[str | None, typer.Option(metavar="A,B", help="Take only these jobs.")] = None,
     grace: Annotated[
         float | None, typer.Option(min=0, help="Seconds for running items to finish at shutdown. Default: 25.")
@@ -66,7 +73,9 @@ def worker(
 
     reference, loaded = _service_app(app)
     names = None if jobs is None else [name.strip() for name in jobs.split(",") if name.strip()]
-    supervisor = Supervisor(loaded, reference, processes=processes, threads=threads, jobs=names, grace=grace)
+    supervisor = Supervisor(
+        loaded, reference, processes=processes, threads=threads, tasks=tasks, jobs=names, grace=grace
+    )
     web.start_metrics(loaded, metrics_host, metrics_port)
     on_stop_signals(supervisor.stop)
     _serve(supervisor.run, supervisor.stopping)
@@ -76,6 +85,7 @@ def dev(
     app: AppOption = None,
     processes: Processes = None,
     threads: Threads = None,
+    tasks: Tasks = None,
     port: web.WebPort = 8000,
     no_web: web.NoWeb = False,
 ) -> None:
@@ -84,7 +94,7 @@ def dev(
     from cronfan_worker.supervisor.service import Supervisor
 
     reference, loaded = _service_app(app)
-    supervisor = Supervisor(loaded, reference, processes=processes, threads=threads)
+    supervisor = Supervisor(loaded, reference, processes=processes, threads=threads, tasks=tasks)
     _migrate(loaded)
     on_stop_signals(supervisor.stop)
     scheduling = threading.Thread(target=run_scheduler, args=(loaded, reference, supervisor.stopping), daemon=True)

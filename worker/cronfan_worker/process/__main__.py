@@ -6,19 +6,21 @@ import os
 import threading
 import time
 from collections.abc import Collection
+from typing import Any
 
+from cronfan import Job
 from cronfan.app import load_app
 from cronfan.model.item_states import Lane
 from cronfan.runtime.logs import configure_logging
 from cronfan.runtime.processes import adopt, exit_after_cleanup, on_stop_signals
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store.db.database import Database
-from cronfan_worker.liveness import Loop
 from cronfan_worker.process.dispatcher import Dispatcher
 from cronfan_worker.process.executor import Executor
 from cronfan_worker.process.heartbeat import Heartbeat
 from cronfan_worker.process.pool import Pool
 from cronfan_worker.process.running_items import RunningItems
+from cronfan_worker.process.task_pool import TaskPool
 from cronfan_worker.process.worker_store import WorkerStore
 from cronfan_worker.shared_slots import SharedSlots
 from cronfan_worker.subprocesses import label_subprocesses
@@ -30,43 +32,67 @@ log = logging.getLogger("cronfan.worker")
 
 def main() -> None:
     arguments = adopt()
-    worker_id, threads, isolated, names = (arguments[key] for key in ("id", "threads", "isolated", "jobs"))
+    worker_id, isolated, names = (arguments[key] for key in ("id", "isolated", "jobs"))
+    threads, tasks = arguments["threads"], arguments["tasks"]
     app = load_app(arguments["app"])
     settings = app.settings
     configure_logging(settings)
     label_subprocesses(worker_id)
-    slots = SharedSlots(threads, arguments["slots"])
+    slots = SharedSlots(threads + tasks, arguments["slots"])
     os.set_inheritable(slots.descriptor, False)
     database = Database(settings, owner=worker_id)
     store = WorkerStore(app, database, worker_id, isolated=isolated)
     transport_name = "rabbitmq" if settings.broker_url and not isolated else "table"
-    error_log, wake, never = ThrottledLog(log), threading.Event(), threading.Event()
+    error_log, never = ThrottledLog(log), threading.Event()
     keep_trying(lambda: store.register(names, threads, transport_name), "register", error_log, never)
     slots.lease_ends_at = time.monotonic() + settings.lease_seconds
-    transport = _open_transport(database, names, threads, isolated, wake)
-    executor = Executor(app, database, slots)
-    pool, running = Pool(threads, executor.execute, wake.set), RunningItems(store, executor.calls)
-    jobs = [app.jobs[name] for name in names]
-    dispatcher = Dispatcher(settings, jobs, store, transport, pool, running, threads, isolated=isolated)
+    executor, jobs = Executor(app, database, slots), [app.jobs[name] for name in names]
+    caller = executor.caller
+
+    def dispatcher_for(its_jobs: list[Job[Any]], its_slots: range, as_tasks: bool) -> Dispatcher:
+        wake, its_store = threading.Event(), WorkerStore(app, database, worker_id, isolated=isolated)
+        transport = _open_transport(database, its_jobs, len(its_slots), isolated, wake)
+        pool = TaskPool(caller, its_slots, threads, wake.set) if as_tasks else Pool(threads, executor.execute, wake.set)
+        running = RunningItems(its_store, caller.calls, its_slots)
+        return Dispatcher(
+            settings, its_jobs, its_store, transport, pool, running, len(its_slots), wake, isolated=isolated
+        )
+
+    # Threads and tasks come free at different times, so each kind has a dispatcher of its own.
+    in_tasks = [job for job in jobs if tasks and job._handler.is_async and not job.definition.batch]
+    kinds = [
+        ([job for job in jobs if job not in in_tasks], range(threads), False),
+        (in_tasks, range(threads, threads + tasks), True),
+    ]
+    first, *others = dispatchers = [dispatcher_for(*kind) for kind in kinds if kind[0]]
+    other_threads = [threading.Thread(target=each.run, name="cronfan-dispatcher", daemon=True) for each in others]
 
     def is_ready() -> bool:
-        return transport.connected and time.monotonic() - dispatcher.last_good_turn < settings.lease_seconds
+        return all(each.is_ready() for each in dispatchers)
 
     def stop() -> None:
-        dispatcher.stop()
-        wake.set()
+        for each in dispatchers:
+            each.stop()
 
     on_stop_signals(stop)
-    loops = [Loop("dispatcher", lambda: dispatcher.steps, threading.current_thread()), *transport.loops]
+    loops = first.loops(threading.current_thread())
+    for each, thread in zip(others, other_threads, strict=True):
+        loops += each.loops(thread)
+        thread.start()
     heartbeat = Heartbeat(database, worker_id, slots, loops, is_ready)
     heartbeat.start()
     # Otherwise the garbage collector would walk every imported module again every few batches.
     gc.freeze()
-    dispatcher.run(wake)
+    first.run()
+    for thread in other_threads:
+        thread.join()
     # The order of shutdown: the last items have drained, the messages go back, heartbeats end, the worker's row goes.
-    transport.close()
+    for each in dispatchers:
+        each.transport.close()
     heartbeat.stop()
     try:
+        for each in dispatchers:
+            each.store.save_durations()
         store.sign_off()
     except Exception as error:
         error_log.report("sign off", error)
@@ -74,14 +100,15 @@ def main() -> None:
 
 
 def _open_transport(
-    database: Database, jobs: Collection[str], threads: int, isolated: bool, wake: threading.Event
+    database: Database, jobs: Collection[Job[Any]], threads: int, isolated: bool, wake: threading.Event
 ) -> Transport:
     settings = database.settings
     if settings.broker_url and not isolated:
         from cronfan_worker.transports.rabbitmq import RabbitMQTransport
 
         return RabbitMQTransport(settings, jobs, threads, wake.set)
-    transport = TableTransport(database, jobs, Lane.ISOLATED if isolated else Lane.WORK, settings.poll_seconds)
+    lane = Lane.ISOLATED if isolated else Lane.WORK
+    transport = TableTransport(database, [job.name for job in jobs], lane, settings.poll_seconds)
     transport.listen(wake.set)
     return transport
 

@@ -10,9 +10,10 @@ from cronfan import Job
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.settings import Settings
 from cronfan.store.claims import Claim
+from cronfan_worker.liveness import Loop
 from cronfan_worker.policy import TICK_SECONDS, Policy
 from cronfan_worker.process.completer import Completer
-from cronfan_worker.process.pool import Pool, drain
+from cronfan_worker.process.pool import Runner, drain
 from cronfan_worker.process.running_items import CHECK_SECONDS, RunningItems
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.process.worker_store import WorkerStore
@@ -22,7 +23,8 @@ log = logging.getLogger("cronfan.worker")
 
 _SAVE_DURATIONS_SECONDS = 1
 _BUSY_WARNING_LEASES = 2
-_HELD_SECONDS = 0.5
+# A hold can be lifted, and a batch can fill up, at any moment.
+_ASK_AGAIN_SECONDS = 0.5
 
 
 class Dispatcher:
@@ -32,22 +34,23 @@ class Dispatcher:
         jobs: Sequence[Job[Any]],
         store: WorkerStore,
         transport: Transport,
-        pool: Pool,
+        pool: Runner,
         running: RunningItems,
         threads: int,
+        wake: threading.Event,
         *,
         isolated: bool,
     ) -> None:
         self.steps = 0
         """Rises with every turn and database call, failed ones too. It stands still only if this loop is stuck."""
-        self.last_good_turn = now = time.monotonic()
-        self._store, self._transport, self._pool, self._threads = store, transport, pool, threads
-        self._running = running
+        self._last_good_turn = now = time.monotonic()
+        self.store, self.transport, self._pool, self._threads = store, transport, pool, threads
+        self._running, self._wake = running, wake
         self._lease = settings.lease_seconds
         self._idle_seconds = min(settings.poll_seconds, self._lease / 5)
         self._jobs = {job.name: job for job in jobs}
-        # A limit counts claims, so an item of a limited job must start as soon as it is claimed.
-        ahead = {job.name: not isolated and not job.definition.limited for job in jobs}
+        # A limit counts claims, so an item of a limited job must start as soon as it is claimed. A batch is large enough.
+        ahead = {job.name: not (isolated or job.definition.limited or job.definition.batch) for job in jobs}
         self._policy = Policy(
             threads, ahead, _BUSY_WARNING_LEASES * self._lease, now, {job.name: job.definition.priority for job in jobs}
         )
@@ -59,12 +62,12 @@ class Dispatcher:
         self._release_strays_at = now + self._lease
         self._save_durations_at = now
 
-    def run(self, wake: threading.Event) -> None:
+    def run(self) -> None:
         """Until `stop` was called and every started item has been recorded."""
         error_log, never = ThrottledLog(log), threading.Event()
         longest_wait = min(2, self._lease / 5)
         while not self._stopping or self._held:
-            wake.clear()
+            self._wake.clear()
             try:
                 pause = self._turn()
             except Exception as error:
@@ -73,10 +76,18 @@ class Dispatcher:
                 self._release_strays_at = 0
                 pause = keep_trying(self._turn, "claim or complete items", error_log, never, longest_wait=longest_wait)
             if pause and (self._held or not self._stopping):
-                wake.wait(pause)
+                self._wake.wait(pause)
 
     def stop(self) -> None:
         self._stopping = True
+        self._wake.set()
+
+    def is_ready(self) -> bool:
+        return self.transport.connected and time.monotonic() - self._last_good_turn < self._lease
+
+    def loops(self, thread: threading.Thread) -> list[Loop]:
+        """Those without which it gets no work done, if it runs on that thread."""
+        return [Loop("dispatcher", lambda: self.steps, thread), *self.transport.loops]
 
     def _turn(self) -> float:
         """Returns how long to wait before the next turn."""
@@ -88,13 +99,13 @@ class Dispatcher:
         self._record(now)
         self._do_periodic_work(now)
         if self._stopping:
-            self._transport.pause()
+            self.transport.pause()
         elif not self._policy.is_saturated(self._free_threads(), now):
             pause = min(pause, self._claim_round())
         elif not self._pool.ready:
-            self._transport.pause()
+            self.transport.pause()
             self._warn_if_busy_too_long(now)
-        self.last_good_turn = time.monotonic()
+        self._last_good_turn = time.monotonic()
         if self._pool.ready or self._pool.finished:
             return min(pause, TICK_SECONDS)
         return min(pause, CHECK_SECONDS) if self._held else pause
@@ -120,6 +131,9 @@ class Dispatcher:
     def _collect(self, tasks: list[Task]) -> None:
         self._in_pool -= len(tasks)
         self._completer.add(tasks)
+        for task in tasks:
+            if task.companions:
+                self._completer.add(task.companions)
 
     def _record(self, now: float) -> None:
         for tasks in self._completer.flush(now):
@@ -127,24 +141,25 @@ class Dispatcher:
             job = tasks[0].origin.job
             self._held.difference_update(tasks)
             payload_chars = sum([len(task.item.payload) for task in tasks])
-            self._policy.recorded(job.name, [task.seconds for task in tasks], payload_chars, now)
+            if seconds := [task.seconds for task in tasks if task.starts_call]:
+                self._policy.recorded(job.name, seconds, payload_chars, now)
             if job.definition.limits_concurrency:
                 self._policy.concurrency_freed(job.name)
-            self._transport.finished(job.name, [task.item.id for task in tasks], self._policy.prefetch(job.name))
+            self.transport.finished(job.name, [task.item.id for task in tasks], self._policy.prefetch(job.name))
 
     def _do_periodic_work(self, now: float) -> None:
         self._running.check(now)
         if now >= self._release_strays_at:
             # Also without an error, because a pooler or proxy can switch servers without breaking a connection.
-            self._store.release_strays({task.claim for task in self._held})
+            self.store.release_strays({task.claim for task in self._held}, self._jobs)
             self._release_strays_at = now + self._lease
         if now >= self._save_durations_at:
             self._save_durations_at = now + _SAVE_DURATIONS_SECONDS
-            self._store.save_durations()
+            self.store.save_durations()
 
     def _claim_round(self) -> float:
         """Give each waiting job a turn. Returns how long to wait before the next round."""
-        names, pause = self._policy.order(self._transport.waiting(), time.monotonic())
+        names, pause = self._policy.order(self.transport.waiting(), time.monotonic())
         for position, name in enumerate(names):
             overtaking = self._policy.overtakes(name, self._next_to_start())
             size = overtaking or self._policy.claim_size(
@@ -170,23 +185,24 @@ class Dispatcher:
         tasks: list[Task] = []
 
         def claim(ids: Sequence[int] | None) -> Claim:
-            result, tasks[:] = self._store.claim(job, size, ids)
+            result, tasks[:] = self.store.claim(job, size, ids)
             return result
 
         began = time.monotonic()
         try:
-            result = self._transport.take(job.name, size, claim)
+            result = self.transport.take(job.name, job.definition.batch or size, claim)
         except Exception:
             # If it waited in vain for a lock on this job's limit, the other jobs now get their share of the time.
             now = time.monotonic()
             self._policy.claimed(job.name, size, 0, min(now - began, self._lease / 2), now)
             raise
         now = time.monotonic()
-        # A hold can be lifted at any moment, by another worker's probe or by an operator.
-        wait = min(result.wait, _HELD_SECONDS) if result.held and result.wait else result.wait
-        self._policy.claimed(job.name, size, len(tasks), wait, now)
+        may_end_sooner = result.held or job.definition.batch_wait
+        wait = min(result.wait, _ASK_AGAIN_SECONDS) if result.wait and may_end_sooner else result.wait
+        self._policy.claimed(job.name, size, result.calls, wait, now)
         if tasks:
             self._held.update(tasks)
+            del tasks[result.calls :]
             self._in_pool += len(tasks)
             if in_front:
                 self._pool.ready.extendleft(reversed(tasks))
@@ -196,7 +212,7 @@ class Dispatcher:
         return result
 
     def _warn_if_busy_too_long(self, now: float) -> None:
-        if (seconds := self._policy.busy_too_long(now)) and self._transport.work_waits():
+        if (seconds := self._policy.busy_too_long(now)) and self.transport.work_waits():
             self._policy.warned(now)
             jobs = ", ".join(sorted({task.origin.job.name for task in self._held}))
             log.warning(

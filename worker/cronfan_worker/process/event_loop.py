@@ -24,13 +24,14 @@ class DelayedByNeighbour(TimeoutError):
 class EventLoop:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._monitor = BlockedLoopMonitor()
+        self.monitor = BlockedLoopMonitor()
         self._starting = threading.Lock()
 
     def run(self, ctx: HandlerContext, awaitable: Awaitable[Any]) -> Any:
         """Return what the handler returns. It is cancelled at its deadline, or when its item is."""
-        loop = self._started()
-        requests = ctx._requests = queue.SimpleQueue()
+        loop = self.started()
+        requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        ctx._requests = requests
         if ctx.cancelled:
             requests.put(Signal.CANCELLED)
         task: Future[Any] = Future()
@@ -45,7 +46,7 @@ class EventLoop:
             ctx._exit_if_forked(result.exception())
             requests.put(Signal.ENDED)
 
-        self._monitor.calls.add(ctx)
+        self.monitor.calls.add(ctx)
         # The loop holds its tasks only weakly, so this future must be kept until the handler has ended.
         running = asyncio.run_coroutine_threadsafe(handle(), loop)
         timed_out = False
@@ -54,28 +55,32 @@ class EventLoop:
                 timed_out = timed_out or request is Signal.TIMED_OUT
                 loop.call_soon_threadsafe(task.result().cancel)
             else:
-                _call_with_session(ctx, *request)
-        self._monitor.calls.discard(ctx)
+                call_with_session(ctx, *request)
+        self.monitor.calls.discard(ctx)
         ctx._requests = None
         del running
         if not timed_out:
             return result.result()
-        if ctx._delayed_by is not None:
-            raise DelayedByNeighbour(f"the handler timed out, after {ctx._delayed_by} had blocked the event loop")
-        raise TimeoutError(f"the handler timed out after {ctx.timeout:g} s") from result.exception()
+        raise timeout_error(ctx) from result.exception()
 
     def close(self) -> None:
         if self._loop is not None:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
-    def _started(self) -> asyncio.AbstractEventLoop:
+    def started(self) -> asyncio.AbstractEventLoop:
         with self._starting:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 thread = threading.Thread(target=_serve, args=[self._loop], name="cronfan-loop", daemon=True)
                 thread.start()
-                self._monitor.start(self._loop, thread)
+                self.monitor.start(self._loop, thread)
             return self._loop
+
+
+def timeout_error(ctx: HandlerContext) -> TimeoutError:
+    if ctx._delayed_by is not None:
+        return DelayedByNeighbour(f"the handler timed out, after {ctx._delayed_by} had blocked the event loop")
+    return TimeoutError(f"the handler timed out after {ctx.timeout:g} s")
 
 
 def _next_request(requests: "queue.SimpleQueue[Request]", deadline: float) -> Request:
@@ -85,7 +90,7 @@ def _next_request(requests: "queue.SimpleQueue[Request]", deadline: float) -> Re
         return Signal.TIMED_OUT
 
 
-def _call_with_session(ctx: HandlerContext, function: Callable[[Session], Any], future: "Future[Any]") -> None:
+def call_with_session(ctx: HandlerContext, function: Callable[[Session], Any], future: "Future[Any]") -> None:
     if not future.set_running_or_notify_cancel():
         return
     try:

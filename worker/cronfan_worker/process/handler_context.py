@@ -1,27 +1,32 @@
 """The `ctx` of one handler call. Its members with an underscore are for the rest of this package."""
 
 import asyncio
+import logging
 import math
 import os
-import queue
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from sqlalchemy.orm import Session
 
 from cronfan import App, Context
 from cronfan.context import on_event_loop
 from cronfan.errors import UsageError
+from cronfan.model.item_states import Ending
 from cronfan.model.schedules.periods import load_period
 from cronfan.store.db.database import Database
 from cronfan.store.db.sessions import HandlerSession
+from cronfan.store.outcomes import Outcome
 from cronfan_worker.process.forks import exit_forked_child
-from cronfan_worker.process.tasks import Task
+from cronfan_worker.process.tasks import Task, complete
 from cronfan_worker.shared_slots import SharedSlots
+
+log = logging.getLogger("cronfan.worker")
 
 T = TypeVar("T")
 
@@ -36,27 +41,58 @@ Request = Signal | tuple[Callable[[Session], Any], Future[Any]]
 """What reaches the item's thread while an async handler runs: news of it, or a call of `with_session`."""
 
 
+class Requests(Protocol):
+    def put(self, request: Request, /) -> None: ...
+
+
 class HandlerContext(Context):
+    _batch_size = 0
+    """For the supervisor. 0 unless the job has `batch`."""
     _deadline = math.inf
     _margin = 0.0
     """The time beyond the deadline that a handler which can be stopped gently gets, before its process is killed."""
-    _requests: "queue.SimpleQueue[Request] | None" = None
+    _requests: "Requests | None" = None
     _delayed_by: str | None = None
     _saved_progress: tuple[float, float | None] | None = None
     _closed = False
 
     def __init__(self, app: App, database: Database, task: Task, slots: SharedSlots, thread: int) -> None:
         item, origin = task.item, task.origin
-        self.job, self.key, self.attempt = origin.job.name, item.key, item.attempts + 1
+        self.job, self.attempt = origin.job.name, item.attempts + 1
+        if not self._batch_size:
+            self.key = item.key
         self.generation, self._handling = item.generation, origin.job.name
         self.period = load_period(item.own_period) if item.own_period else origin.period
         self.first_attempt_at, self.group = item.first_attempt_at, item.group
-        if item.again_from is not None and item.generation >= item.again_from:
-            self._salt = item.id
+        self._salt = item.salt
         self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
         self._task, self._slots, self._thread, self._pid = task, slots, thread, os.getpid()
         self._began = time.monotonic()
         self._session = HandlerSession(database, app.session_factory, self._pause_timeout)
+
+    @property
+    def _tasks(self) -> Sequence[Task]:
+        return (self._task,)
+
+    def _call_handler(self) -> Any:
+        return self._task.origin.job._handler.call(self, self._task.item.payload)
+
+    def _keep_result(self, result: Any) -> None:
+        if (job := self._task.origin.job).definition.result:
+            self._task.result = job._handler.result_codec.encode(result)
+
+    def _commit(self) -> None:
+        """The session's writes, if there are any, together with the completion."""
+        self._commit_with(self._tasks)
+
+    def _commit_with(self, tasks: Sequence[Task]) -> None:
+        if (committed := self._session.commit(partial(complete, tasks))) is None:
+            return
+        if not committed:
+            log.warning("The item was stopped or given to another worker, so its writes were rolled back")
+        for task in tasks:
+            task.recorded = committed
+            task.outcome = None if committed else Outcome(task.item.id, task.origin.token, Ending.RETURNED)
 
     @property
     def _open_session(self) -> Session | None:

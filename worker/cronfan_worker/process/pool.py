@@ -3,8 +3,18 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from typing import Protocol
 
 from cronfan_worker.process.tasks import Task
+
+
+class Runner(Protocol):
+    """What the dispatcher asks of a pool."""
+
+    ready: deque[Task]
+    finished: deque[Task]
+
+    def wake(self, threads: int, /) -> None: ...
 
 
 class Pool:

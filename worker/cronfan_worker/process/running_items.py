@@ -14,17 +14,18 @@ _YOUNG_SECONDS = 0.25
 
 
 class RunningItems:
-    """`calls` has the call that each thread is in."""
+    """`calls` has the call that each slot is in, and `slots` says which of them to look after."""
 
-    def __init__(self, store: WorkerStore, calls: Mapping[int, HandlerContext]) -> None:
-        self._store, self._calls = store, calls
+    def __init__(self, store: WorkerStore, calls: Mapping[int, HandlerContext], slots: range) -> None:
+        self._store, self._calls, self._slots = store, calls, slots
         self._check_at = 0.0
 
     def check(self, now: float) -> None:
         if now < self._check_at:
             return
         self._check_at = now + CHECK_SECONDS
-        calls = {ctx._task.claim: ctx for ctx in list(self._calls.values()) if now - ctx._began > _YOUNG_SECONDS}
+        own = [ctx for ctx in list(self._calls.values()) if ctx._thread in self._slots]
+        calls = {task.claim: ctx for ctx in own if now - ctx._began > _YOUNG_SECONDS for task in ctx._tasks}
         if not calls:
             return
         reports = {}
@@ -33,7 +34,7 @@ class RunningItems:
             if stopping and not ctx.cancelled:
                 log.info("The item was cancelled, so its handler is told to stop", extra=ctx._log_fields)
                 ctx._cancel()
-            if (progress := ctx._progress) and progress != ctx._saved_progress:
+            if (progress := ctx._progress) and progress != ctx._saved_progress and claim == ctx._task.claim:
                 reports[claim] = progress
         self._store.save_progress(reports)
         for claim, progress in reports.items():

@@ -1,5 +1,6 @@
 """A claimed item on its way through a worker process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,10 @@ class Task:
     """The monotonic time of its turn at a shared rate."""
     progress: tuple[float, float | None] | None = None
     """What the handler had last told `ctx.progress` when it ended."""
+    companions: Sequence["Task"] = ()
+    """The other items of its batch. The first task stands for them all until the call has ended."""
+    starts_call: bool = True
+    """False for a companion."""
 
     @property
     def claim(self) -> Held:
@@ -54,9 +59,18 @@ class Task:
 
     def hand_back(self) -> None:
         """Instead of running it."""
-        self.outcome = Outcome(self.item.id, self.origin.token, Ending.RETURNED, unstarted=True)
+        for task in (self, *self.companions):
+            task.outcome = Outcome(task.item.id, task.origin.token, Ending.RETURNED, unstarted=True)
 
-    def complete(self, tx: Tx) -> bool:
-        """In the handler's own transaction. False if the claim was lost, or the item was told to stop."""
-        origin, grouped = self.origin, self.item.group is not None
-        return bool(outcomes.complete(tx, origin.job.name, [self.completion], feeds=origin.feeds, grouped=grouped))
+
+def join_into_batch(tasks: Sequence[Task]) -> None:
+    tasks[0].companions = tasks[1:]
+    for task in tasks[1:]:
+        task.starts_call = False
+
+
+def complete(tasks: Sequence[Task], tx: Tx) -> bool:
+    """In the handler's own transaction. False if any claim was lost, or any item was told to stop."""
+    origin, completions = tasks[0].origin, [task.completion for task in tasks]
+    grouped = any(task.item.group is not None for task in tasks)
+    return len(outcomes.complete(tx, origin.job.name, completions, feeds=origin.feeds, grouped=grouped)) == len(tasks)

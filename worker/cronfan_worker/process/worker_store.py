@@ -4,14 +4,29 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 from cronfan import App, Job
+from cronfan.model.definition import Definition
 from cronfan.model.item_states import Ending, ItemState, ItemStatus
 from cronfan.runtime.processes import new_id, process_name
-from cronfan.store import activity, admission, claims, durations, holds, jobs, limits, outcomes, running, runs, workers
+from cronfan.store import (
+    activity,
+    admission,
+    batches,
+    claims,
+    durations,
+    holds,
+    jobs,
+    limits,
+    outcomes,
+    running,
+    runs,
+    workers,
+)
 from cronfan.store.activity import Calls
 from cronfan.store.claims import Claim
 from cronfan.store.db.database import Database
@@ -21,7 +36,7 @@ from cronfan.store.outcomes import Outcome
 from cronfan.store.running import Held
 from cronfan.store.workers import Worker
 from cronfan_worker.policy import MAX_BATCH
-from cronfan_worker.process.tasks import Origin, Task
+from cronfan_worker.process.tasks import Origin, Task, join_into_batch
 
 log = logging.getLogger("cronfan.worker")
 
@@ -34,9 +49,9 @@ class WorkerStore:
     def __init__(self, app: App, database: Database, worker_id: int, *, isolated: bool) -> None:
         self._database, self._worker_id, self._isolated = database, worker_id, isolated
         self._definitions = app.definitions()
-        self._sharing = defaultdict(list)
+        self._sharing: dict[str, dict[str, Definition]] = defaultdict(dict)
         for name, definition in self._definitions.items():
-            self._sharing[definition.scope(name)].append(name)
+            self._sharing[definition.scope(name)][name] = definition
         self._name = process_name()
         self._histograms: dict[str, Histogram] = defaultdict(Histogram)
         self._calls: dict[str, Calls] = defaultdict(Calls)
@@ -53,12 +68,16 @@ class WorkerStore:
         self._database.transact(store)
 
     def claim(self, job: Job[Any], limit: int, ids: Sequence[int] | None) -> tuple[Claim, list[Task]]:
+        """`limit` counts calls. A job with `batch` gets one at most."""
         since, until = self._bookmarks.pop(job.name, (None, 0.0))
         if time.monotonic() >= until:
             since, until = None, time.monotonic() + _BOOKMARK_SECONDS
         scope, limited = job.definition.scope(job.name), job.definition.limited
         request = claims.Request(job.name, self._worker_id, new_id(), limit, self._isolated, ids, since, scope)
-        with self._database.write() if limited else self._database.write_once() as tx:
+        if batch := job.definition.batch:
+            size, wait = (1, 0) if self._isolated else (batch, job.definition.batch_wait)
+            request = replace(request, limit=min(limit, 1), batch=size, batch_wait=wait)
+        with self._database.write() if limited or batch else self._database.write_once() as tx:
             claim = self._claim(tx, request)
             # Read afresh, on the claim's connection: after a restore or a failover, an id can be another run's.
             periods = runs.periods_and_traces(tx, {item.run_id for item in claim.items})
@@ -66,7 +85,7 @@ class WorkerStore:
             with self._database.write() as tx:
                 claim = holds.probe(tx, request, partial(self._claim, tx))
                 periods = runs.periods_and_traces(tx, {item.run_id for item in claim.items})
-        if claim.reached and claim.used == limit >= MAX_BATCH // 2:
+        if claim.reached and claim.used == (batch or limit) >= MAX_BATCH // 2:
             self._bookmarks[job.name] = claim.reached, until
         now = time.monotonic()
         origins = {
@@ -76,6 +95,8 @@ class WorkerStore:
         tasks = [Task(item, origins[item.run_id]) for item in sorted(claim.items)]
         for task, not_before in zip(tasks, claim.starts, strict=False):
             task.not_before = not_before
+        if claim.one_call:
+            join_into_batch(tasks)
         return claim, tasks
 
     def record(self, job: str, tasks: Sequence[Task]) -> None:
@@ -131,6 +152,9 @@ class WorkerStore:
     def _count_calls(self, job: str, completed: int, others: Sequence[Outcome]) -> None:
         if completed:
             self._calls[job].observe(Ending.DONE)
+        if self._definitions[job].batch:
+            # It is calls that are counted.
+            others = () if completed else others[:1]
         for outcome in others:
             if outcome.seconds is not None:
                 self._calls[job].observe(Ending.RETURNED if outcome.awaits_results else outcome.ending)
@@ -143,11 +167,11 @@ class WorkerStore:
                 durations.add(tx, histograms)
                 activity.add(tx, calls)
 
-    def release_strays(self, held: Collection[Held]) -> None:
+    def release_strays(self, held: Collection[Held], job_names: Collection[str] | None = None) -> None:
         """Hand back what the database says this process has, but it does not: a claim whose reply was lost."""
         with self._database.write() as tx:
             if worker := workers.lock(tx, self._worker_id):
-                workers.release(tx, worker, returned, keep=held)
+                workers.release(tx, replace(worker, jobs=list(job_names or worker.jobs)), returned, keep=held)
 
     def sign_off(self) -> None:
         self.save_durations()
@@ -164,9 +188,10 @@ class WorkerStore:
 
     def _claim(self, tx: Tx, request: claims.Request) -> Claim:
         definition = self._definitions[request.job]
+        unlimited = batches.claim if definition.batch else claims.claim
         if not definition.limited:
-            return claims.claim(tx, request)
-        return limits.claim(tx, request, definition, self._sharing[definition.scope(request.job)])
+            return unlimited(tx, request)
+        return limits.claim(tx, request, definition, self._sharing[definition.scope(request.job)], unlimited)
 
 
 def returned(item_id: int, token: int) -> Outcome:

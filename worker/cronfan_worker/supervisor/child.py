@@ -26,19 +26,18 @@ class KillReason(Enum):
 
 
 class Child:
-    def __init__(self, app_reference: str, jobs: Sequence[str], threads: int, *, isolated: bool) -> None:
+    def __init__(self, app_reference: str, jobs: Sequence[str], threads: int, tasks: int, *, isolated: bool) -> None:
         self.id, self.isolated = new_id(), isolated
-        self.slots = SharedSlots(threads)
+        self.slots = SharedSlots(threads + tasks)
         self.started_at = time.monotonic()
-        self._threads = threads
+        self._threads = threads + tasks
         self._asked_to_stop = False
         self._kill_reason: KillReason | None = None
         self._killed_at = 0.0
         self._expiry_seen_at = math.inf
         arguments = {"app": app_reference, "id": self.id, "jobs": jobs, "threads": threads, "isolated": isolated}
-        self.process = spawn(
-            "cronfan_worker.process", arguments | {"slots": self.slots.descriptor}, share=[self.slots.descriptor]
-        )
+        arguments |= {"tasks": tasks, "slots": self.slots.descriptor}
+        self.process = spawn("cronfan_worker.process", arguments, share=[self.slots.descriptor])
 
     @property
     def expected_exit(self) -> bool:
@@ -84,6 +83,7 @@ class Child:
     def clean_up(self) -> OutcomeOf:
         """Once the process is dead: end what its handlers left running, and tell how each of its claims ended."""
         running = {(slot.item_id, slot.token): slot for slot in self.slots.occupied()}
+        batches = {slot.token: slot for slot in running.values() if slot.batch_size > 1}
         self.slots.close()
         if running or self.process.returncode != 0:
             kill_orphans(self.id)
@@ -91,9 +91,11 @@ class Child:
         endings = endings_after_loss(self._threads)
 
         def outcome_of(item_id: int, token: int) -> Outcome:
-            slot = running.get((item_id, token))
+            slot = running.get((item_id, token)) or batches.get(token)
             if reason := self._kill_reason:
-                return self._outcome_of_kill(slot, reason) if slot else Outcome(item_id, token, Ending.RETURNED)
+                return (
+                    self._outcome_of_kill(item_id, slot, reason) if slot else Outcome(item_id, token, Ending.RETURNED)
+                )
             if running:
                 return Outcome(item_id, token, Ending.LOST if slot else Ending.STRANDED, crash)
             # No handler was running, but one that had returned may have left the cause of the crash behind.
@@ -101,13 +103,15 @@ class Child:
 
         return outcome_of
 
-    def _outcome_of_kill(self, slot: Slot, reason: KillReason) -> Outcome:
+    def _outcome_of_kill(self, item_id: int, slot: Slot, reason: KillReason) -> Outcome:
         if reason in (KillReason.SHUTDOWN, KillReason.GIVEN_UP):
-            return Outcome(slot.item_id, slot.token, Ending.RETURNED)
+            return Outcome(item_id, slot.token, Ending.RETURNED)
         if slot.deadline < self._killed_at and not slot.delayed:
             error = "TimeoutError: the handler timed out, and its process was killed"
-            return Outcome(slot.item_id, slot.token, Ending.TIMED_OUT, error, seconds=self._killed_at - slot.started_at)
+            # Nobody knows which item of a batch was at fault, so each gets to run alone with no attempt used.
+            ending = Ending.LOST if slot.batch_size > 1 else Ending.TIMED_OUT
+            return Outcome(item_id, slot.token, ending, error, seconds=self._killed_at - slot.started_at)
         if reason is KillReason.TIMEOUT:
-            return Outcome(slot.item_id, slot.token, Ending.DISPLACED)
+            return Outcome(item_id, slot.token, Ending.DISPLACED)
         error = f"Its worker process was killed, because {reason.value}"
-        return Outcome(slot.item_id, slot.token, Ending.INTERRUPTED, error)
+        return Outcome(item_id, slot.token, Ending.INTERRUPTED, error)

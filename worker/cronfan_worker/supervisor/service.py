@@ -37,11 +37,13 @@ class Supervisor:
         *,
         processes: int | None = None,
         threads: int | None = None,
+        tasks: int | None = None,
         jobs: Collection[str] | None = None,
         grace: float | None = None,
     ) -> None:
         self._settings, self._app_reference = app.settings, app_reference
         self._processes, self._threads = processes or app.settings.processes, threads or app.settings.threads
+        self._tasks = tasks or app.settings.tasks or 0
         self._grace = app.settings.shutdown_grace_seconds if grace is None else grace
         self._jobs = _chosen_jobs(app, jobs)
         self._database = Database(app.settings, owner=new_id())
@@ -110,11 +112,11 @@ class Supervisor:
             return
         isolated = [child for child in self._children if child.isolated]
         for _ in range(self._processes - len(self._children) + len(isolated)):
-            self._children.append(Child(self._app_reference, self._jobs, self._threads, isolated=False))
+            self._children.append(Child(self._app_reference, self._jobs, self._threads, self._tasks, isolated=False))
         if now - reaper.isolated_work_seen_at < _ISOLATED_BUSY_SECONDS:
             busy = all(child.is_busy(since=now - _ISOLATED_BUSY_SECONDS) for child in isolated)
             if busy and len(isolated) < self._settings.isolation_processes:
-                self._children.append(Child(self._app_reference, self._jobs, 1, isolated=True))
+                self._children.append(Child(self._app_reference, self._jobs, 1, 0, isolated=True))
         elif now - reaper.isolated_work_seen_at > _ISOLATED_IDLE_SECONDS:
             for child in isolated:
                 child.stop()

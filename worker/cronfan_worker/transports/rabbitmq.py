@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
+from typing import Any
 
+from cronfan import Job
 from cronfan.broker.consumer import Consumer, Delivery
 from cronfan.settings import Settings
 from cronfan.store.claims import Claim
@@ -17,15 +19,17 @@ _RESUME_SECONDS = 0.1
 
 
 class RabbitMQTransport(Transport):
-    def __init__(self, settings: Settings, jobs: Collection[str], threads: int, wake: Callable[[], object]) -> None:
-        self._prefetches = {job: Prefetch(threads) for job in jobs}
-        self._claimed: dict[str, dict[int, Delivery]] = {job: {} for job in jobs}
+    def __init__(
+        self, settings: Settings, jobs: Collection[Job[Any]], threads: int, wake: Callable[[], object]
+    ) -> None:
+        self._prefetches = {job.name: Prefetch(threads, job.definition.batch or 1) for job in jobs}
+        self._claimed: dict[str, dict[int, Delivery]] = {job.name: {} for job in jobs}
         """By job and item id. If a restore gives two claims one id, a message is merely acked early."""
         self._paused: set[str] = set()
         self._resuming: set[str] = set()
         self._resumed_by = 0.0
         self._release_old_at = time.monotonic() + HOLD_SECONDS / 10
-        self._consumer = Consumer(settings, dict.fromkeys(jobs, threads), wake)
+        self._consumer = Consumer(settings, dict.fromkeys(self._claimed, threads), wake)
         self._inboxes = self._consumer.inboxes
         self.loops = [Loop("broker consumer", self._consumer.steps)]
 
@@ -49,6 +53,8 @@ class RabbitMQTransport(Transport):
     def take(self, job: str, limit: int, claim: Claimer) -> Claim:
         inbox, prefetch, claimed = self._inboxes[job], self._prefetches[job], self._claimed[job]
         offered = [inbox.popleft() for _ in range(min(limit + prefetch.extra, len(inbox)))]
+        if offered:
+            prefetch.offered(len(offered), len({(delivery.subscription, delivery.tag) for delivery in offered}))
         result = Claim()
         try:
             result = claim([delivery.item_id for delivery in offered])
@@ -90,7 +96,7 @@ class RabbitMQTransport(Transport):
         size = self._prefetches[job].size
         if job not in self._paused:
             self._consumer.set_prefetch(job, size)
-        self._requeue(job, keep=size)
+        self._requeue(job, keep=self._prefetches[job].items)
 
     def _requeue(self, job: str, *, keep: int) -> None:
         inbox = self._inboxes[job]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
-from sqlalchemy import ColumnElement, Executable, Table, literal, tuple_
+from sqlalchemy import ColumnElement, Executable, LargeBinary, Table, cast, func, literal, tuple_
 
 from cronfan.store.types import UtcTime
 
@@ -100,6 +100,9 @@ class Queries(ABC):
     def exactly(self, long_text: Any) -> Any:
         """What to compare, or group by, so that only equal texts are equal."""
         return long_text
+
+    def byte_length(self, long_text: Any) -> Any:
+        return func.length(cast(long_text, LargeBinary))
 
     def delete(self, table: Table, ids: Collection[int]) -> Executable:
         return table.delete().where(self.is_in(table.primary_key.columns[0], ids))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Text, any_, cast, literal, select
+from sqlalchemy import BigInteger, ColumnElement, Text, any_, cast, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from cronfan.model.item_states import PARKED
@@ -119,6 +119,9 @@ class PostgreSQLQueries(Queries):
     def first(self, count: int) -> Any:
         # With a limit that it cannot see, the planner walks the index even if its statistics are of an empty table.
         return select(literal(count)).scalar_subquery()
+
+    def byte_length(self, long_text: Any) -> Any:
+        return func.octet_length(long_text)
 
     def claim(self, sql: PlainSql, may_run: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
         ids = parameters["ids"]
