@@ -55,10 +55,7 @@ class BrokerStage(Stage):
 
 def pytest_generate_tests(metafunc):
     if "setup" in metafunc.fixturenames:
-        usual = getattr(
-            metafunc.module, "USUAL_SETUPS", ["sqlite", "postgres", "postgres+rabbitmq", "mysql", "mariadb"]
-        )
-        mark = setups(*usual)
+        mark = setups(*getattr(metafunc.module, "USUAL_SETUPS", ["sqlite", "postgres+rabbitmq", "mysql"]))
         metafunc.parametrize(*mark.args)
 
 

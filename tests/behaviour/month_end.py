@@ -10,7 +10,6 @@ from cronfan import Item, Reject
 FEBRUARY = "2026-02"
 MONTHLY = {"schedule": "0 0 1 * *", "covers": "previous_month", "catch_up": "all", "start": "2026-03-01"}
 # The other setups are in the long matrix.
-USUAL_SETUPS = ["sqlite", "postgres+rabbitmq", "mysql"]
 
 
 @dataclass

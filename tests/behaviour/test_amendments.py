@@ -5,11 +5,8 @@ import hashlib
 import pytest
 
 from cronfan import Consequence, Item, Reject, Retry, UsageError
-from tests.behaviour import month_end
 from tests.behaviour.month_end import FEBRUARY, MONTHLY, MonthEnd
 from tests.behaviour.test_claims import claim, new_worker
-
-USUAL_SETUPS = month_end.USUAL_SETUPS
 
 
 def test_redo_remakes_only_what_is_named_and_the_rest_is_stale_until_it_is_redone(app, stage):

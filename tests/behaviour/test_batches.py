@@ -8,10 +8,8 @@ from sqlalchemy import text
 
 from cronfan import App, ConfigError, Item, Reject, Retry, Snooze, Unavailable, UsageError
 from cronfan.store import batches
-from tests.behaviour import month_end
 from tests.behaviour.test_claims import new_worker
 
-USUAL_SETUPS = month_end.USUAL_SETUPS
 ONCE = Retry(attempts=1)
 
 

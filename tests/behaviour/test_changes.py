@@ -4,10 +4,7 @@ import pytest
 from sqlalchemy.orm import Session
 
 from cronfan import Reject, UsageError
-from tests.behaviour import month_end
 from tests.behaviour.test_claims import claim, new_worker
-
-USUAL_SETUPS = month_end.USUAL_SETUPS
 
 
 def exporting(app, **options):

@@ -20,6 +20,8 @@ from cronfan_scheduler.maintenance.rescuer import Rescuer
 from cronfan_worker.process.tasks import complete
 from cronfan_worker.process.worker_store import WorkerStore, returned
 
+USUAL_SETUPS = ["sqlite", "postgres", "postgres+rabbitmq", "mysql"]
+
 
 def new_worker(harness, *, isolated=False):
     ledger = WorkerStore(harness.app, harness.database, new_id(), isolated=isolated)

@@ -2,12 +2,9 @@
 
 import pytest
 
-from tests.behaviour import month_end
 from tests.behaviour.month_end import FEBRUARY, MONTHLY, MonthEnd
 from tests.behaviour.test_claims import claim, new_worker
 from tests.behaviour.test_stored_intent import killed_after
-
-USUAL_SETUPS = month_end.USUAL_SETUPS
 
 
 def start_until(stage, app, shop, job):

@@ -8,11 +8,8 @@ from cronfan.admin import repair_steps
 from cronfan.store import admission
 from cronfan_scheduler.delivery.reconciler import reconcile_without_broker
 from cronfan_scheduler.runs.mender import mend
-from tests.behaviour import month_end
 from tests.behaviour.test_claims import new_worker
 from tests.behaviour.test_stored_intent import killed_after
-
-USUAL_SETUPS = month_end.USUAL_SETUPS
 
 
 def admitted(harness, worker, job):

@@ -6,10 +6,7 @@ from cronfan import Item, Reject, Retry, UsageError
 from cronfan.admin import reports
 from cronfan.admin.status import status
 from cronfan_scheduler.runs import PASSES
-from tests.behaviour import month_end
 from tests.behaviour.month_end import FEBRUARY, MONTHLY, Billed, MonthEnd
-
-USUAL_SETUPS = month_end.USUAL_SETUPS
 
 
 def waiting(app, job):

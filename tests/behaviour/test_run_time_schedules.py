@@ -7,9 +7,6 @@ from sqlalchemy.orm import Session
 
 from cronfan import ConfigError, InvalidItem, Reject
 from cronfan.admin import reports
-from tests.behaviour import month_end
-
-USUAL_SETUPS = month_end.USUAL_SETUPS
 
 
 def reporting(app):

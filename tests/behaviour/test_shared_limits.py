@@ -7,10 +7,8 @@ from itertools import pairwise
 import pytest
 
 from cronfan import Item, Reject, Retry, Unavailable
-from tests.behaviour import month_end
 from tests.behaviour.test_claims import claim, new_worker
 
-USUAL_SETUPS = month_end.USUAL_SETUPS
 ONCE = Retry(attempts=1)
 
 

@@ -13,11 +13,8 @@ from cronfan.admin.status import status
 from cronfan.model.item_states import Ending
 from cronfan.store.outcomes import Outcome
 from cronfan_scheduler.runs import PASSES
-from tests.behaviour import month_end
 from tests.behaviour.month_end import FEBRUARY, MONTHLY, MonthEnd
 from tests.behaviour.test_claims import claim, new_worker
-
-USUAL_SETUPS = month_end.USUAL_SETUPS
 
 
 class Killed(BaseException):

@@ -49,7 +49,7 @@ class Dispatcher:
         self._lease = settings.lease_seconds
         self._idle_seconds = min(settings.poll_seconds, self._lease / 5)
         self._jobs = {job.name: job for job in jobs}
-        # A limit counts claims, so an item of a limited job must start as soon as it is claimed. A batch is large enough.
+        # A limit counts claims, so a limited job's item must start as soon as it is claimed. A batch is large enough.
         ahead = {job.name: not (isolated or job.definition.limited or job.definition.batch) for job in jobs}
         self._policy = Policy(
             threads, ahead, _BUSY_WARNING_LEASES * self._lease, now, {job.name: job.definition.priority for job in jobs}
