@@ -66,4 +66,4 @@ def test_the_judge_sees_each_kind_of_damage(new_system):
     assert problems["resumed late"] == ["slow (60.0 s)"]
     assert len(problems["duplicate runs"]) == 1
     assert set(problems["missing periods"]) == ticks != set()
-    assert len(problems["stuck"]) == 5 + 40 + 4
+    assert len(problems["stuck"]) == 3 + 2 + 40 + 4

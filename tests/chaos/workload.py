@@ -66,6 +66,15 @@ async def receipts(ctx):
     await ctx.with_session(lambda session: write(session, ctx))
     sometimes_fail(ctx)
 
+@app.job("postings", batch=50, retry=AGAIN)
+def postings(ctx):
+    ctx.session.execute(text("INSERT INTO writes VALUES (:name)"), [{"name": f"postings - {i.key}"} for i in ctx.items])
+    for item in ctx.items:
+        if item.key.endswith("13") and item.attempt == 1:
+            raise RuntimeError("a failure that passes")
+        if item.key.endswith("13") and item.attempt == 2:
+            item.fail("another one")
+
 @app.job("events", retry=AGAIN)
 def events(ctx):
     sometimes_fail(ctx)
@@ -102,7 +111,8 @@ class Workload:
         self._system = system
         size = math.ceil(items / waves)
         self._reports, self._customers = math.ceil(size * 0.45), math.ceil(size * 0.05)
-        self._enqueued = {"events": math.ceil(size * 0.45), "throttled": 40, "stubborn": 4}
+        self._enqueued = {"events": math.ceil(size * 0.3), "postings": math.ceil(size * 0.15)}
+        self._enqueued |= {"throttled": 40, "stubborn": 4}
         self._first_tick = int(time.time())
         self._waves = self._probes = 0
         self._forgotten_wave = None
@@ -147,7 +157,7 @@ class Workload:
         for job, count in counts.items():
             keys = [f"{wave}:{number}" for number in range(count)]
             self._jobs[job].enqueue_many([Item(key) for key in keys])
-            (writes if job == "stubborn" else notes).update(f"{job} - {key}" for key in keys)
+            (writes if job in ("stubborn", "postings") else notes).update(f"{job} - {key}" for key in keys)
 
     def probe(self):
         """Ask for a write from each worker. Returns the names of those, and of the next tick's."""

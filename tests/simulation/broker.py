@@ -38,7 +38,9 @@ class Broker:
             if not world.strikes("lose a confirm", self._chance / 4):
                 confirmed.append(index)
             if queue != self.dead and not world.strikes("lose a message", self._chance / 2):
-                self.requeue(queue, [messages.item_id_of(body)] * (1 + world.strikes("repeat a message", self._chance)))
+                self.requeue(
+                    queue, [*messages.item_ids_of(body)] * (1 + world.strikes("repeat a message", self._chance))
+                )
         return confirmed
 
     def take(self, job, most):

@@ -130,7 +130,7 @@ class Worker:
     def _work(self):
         while True:
             jobs = self._jobs_with_work()
-            if not jobs or not self._run_batch(self._world.random.choice(jobs)):
+            if not jobs or not self._claim_and_run(self._world.random.choice(jobs)):
                 self._world.sleep(1)
 
     def _jobs_with_work(self):
@@ -142,14 +142,15 @@ class Worker:
         due = {row.job for row in mirror.outbox.values() if row.lane == lane and row.due_at <= now}
         return sorted(job for job in due if not (heed_pause and mirror.jobs[job].is_paused))
 
-    def _run_batch(self, job):
+    def _claim_and_run(self, job):
         limit = 1 if self.isolated else self._world.random.randint(1, 4)
-        unacked = self._broker.take(job, limit + 1) if self._broker else []
+        offered = self._trial.app.jobs[job].definition.batch or limit
+        unacked = self._broker.take(job, offered + 1) if self._broker else []
         try:
             claim, tasks = self._store.claim(self._trial.app.jobs[job], limit, list(unacked) if self._broker else None)
             held = {(task.item.id, task.origin.token) for task in tasks}
             self._held |= held
-            for task in tasks:
+            for task in tasks[: claim.calls]:
                 self._execute(task)
             if tasks:
                 _persist(self._store.record, job, tasks)

@@ -5,7 +5,8 @@
     order (enqueued, or changed with again) ─each─▶ ship
     sync (enqueued, limited)        ledger (enqueued, ordered)        report (run-time schedules)
 
-Most items have a group, and some jobs get `per_group`. Mail and sync share a limit, whose provider has outages.
+Most items have a group, and some jobs get `per_group`. Pdf and ship may get `batch` instead.
+Mail and sync share a limit, whose provider has outages.
 Every call has a number of its own, which is also its result. So a payload tells which call it came from.
 """
 
@@ -79,6 +80,9 @@ class Workload:
         def handle(ctx, payload: int) -> int | None:
             return self._handle(ctx, payload)
 
+        def handle_batch(ctx, payloads: list[int]) -> list[int | None]:
+            return self._handle_batch(ctx, payloads)
+
         def handle_run(ctx) -> None:
             self._handle(ctx, None)
 
@@ -100,15 +104,18 @@ class Workload:
         def fair():
             return {"per_group": random.choice([None, 1, 2])}
 
+        def fair_or_batched():
+            return random.choice([fair(), {"handler": handle_batch, "batch": 4, "batch_wait": random.choice([0, 1])}])
+
         bill = job("bill", result=True, **schedule(), **fair())
         bill.items(self._list_customers)
         provider = {"limit": app.limit("psp", rate="5/s", concurrency=SHARED_CONCURRENCY), "outage": ConnectionError}
-        job("pdf", each="bill", result=True, **fair())
+        job("pdf", each="bill", result=True, **fair_or_batched())
         job("mail", each="pdf", **provider, **fair())
         job("export", handle_run, **schedule())
         job("summary", add_up, after=SUMMARY_AFTER, result=True, overlap=random.choice(["queue", "allow", "skip"]))
         job("order", result=True, **fair())
-        job("ship", each="order", **fair())
+        job("ship", each="order", **fair_or_batched())
         job("sync", concurrency=CONCURRENCY, rate=f"{RATE}/s", priority=random.choice([0, 1]), **provider)
         job("ledger", ordered=True)
         job("report", **fair())
@@ -125,8 +132,7 @@ class Workload:
 
     def _handle(self, ctx, payload, compute=None):
         world, task = self._world, self._world.actor.task
-        call = Call(world.number("call"), world.actor.process, payload)
-        self.calls[task.item.id, task.origin.token] = call
+        call = self._new_call(task, payload)
         try:
             call.result = compute() if compute else world.random.choice([None, *[call.number] * 6])
         except (Snooze, UsageError) as error:
@@ -136,12 +142,36 @@ class Workload:
         if ctx.job in SHARING and self._provider_is_down():
             call.ending = "unavailable"
             raise world.random.choice([ConnectionError(PLANNED), Unavailable(PLANNED), Unavailable(PLANNED, 3)])
+        if error := self._write_and_end(ctx, task, call, seconds):
+            raise error
+        return call.result
+
+    def _handle_batch(self, ctx, payloads):
+        world = self._world
+        calls = [self._new_call(task, payload) for task, payload in zip(ctx._tasks, payloads, strict=True)]
+        world.sleep(seconds := world.random.choice([0, 0, 0.2, 1, 5]))
+        for item, task, call in zip(ctx.items, ctx._tasks, calls, strict=True):
+            call.result = call.number
+            if error := self._write_and_end(ctx, task, call, seconds):
+                if world.strikes("fail a whole batch", 0.5):
+                    raise error
+                item.fail(error)
+        return [call.result for call in calls]
+
+    def _new_call(self, task, payload):
+        world = self._world
+        call = self.calls[task.item.id, task.origin.token] = Call(world.number("call"), world.actor.process, payload)
+        return call
+
+    def _write_and_end(self, ctx, task, call, seconds):
+        """Returns the item's error, if it has one."""
+        world = self._world
         # Slow calls often fail, since they are the ones that commands catch running.
         chance = 0.4 if seconds > 1 else self._chance
         if world.random.random() < 0.5:
             call.wrote, period = True, task.origin.period and task.origin.period.key
-            row = {"job": task.origin.job.name, "period": period, "key": ctx.key, "generation": ctx.generation}
-            ctx.session.execute(writes.insert(), row | {"call": call.number})
+            row = {"job": task.origin.job.name, "period": period, "key": task.item.key}
+            ctx.session.execute(writes.insert(), row | {"generation": task.item.generation, "call": call.number})
         for ending, fault, share, error in (
             ("failed", "fail an item", 1, ValueError(PLANNED)),
             ("rejected", "reject an item", 0.2, Reject(PLANNED)),
@@ -149,9 +179,9 @@ class Workload:
         ):
             if world.strikes(fault, chance * share):
                 call.ending = ending
-                raise error
+                return error
         call.ending = "returned"
-        return call.result
+        return None
 
     def _provider_is_down(self):
         world = self._world
