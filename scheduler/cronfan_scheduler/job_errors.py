@@ -15,6 +15,10 @@ def log_and_continue(error_log: ThrottledLog, doing: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, NotLeader) or (isinstance(error, DBAPIError) and error.connection_invalidated):
+        if hits_every_job(error):
             raise
         error_log.report(doing, error)
+
+
+def hits_every_job(error: Exception) -> bool:
+    return isinstance(error, NotLeader) or (isinstance(error, DBAPIError) and error.connection_invalidated)

@@ -33,6 +33,7 @@ class Expected:
     state: str = "queued"
     attempts: int = 0
     alone: bool = False
+    displaced: bool = False
     cancelling: bool = False
     token: int | None = None
     worker: int | None = None
@@ -51,6 +52,9 @@ class Expected:
             self.queue(self.due_at)
         elif ending is Ending.SNOOZED:
             self.queue(now + timedelta(seconds=SNOOZE))
+        elif ending is Ending.DISPLACED:
+            self.alone, self.displaced = self.alone or self.displaced, True
+            self.queue(self.due_at)
         elif ending is Ending.LOST and not self.alone:
             self.alone = True
             self.queue(self.due_at)
@@ -143,8 +147,8 @@ class Store(RuleBasedStateMachine):
     @rule()
     def publish(self):
         with self.database.write() as tx:
-            rows = outbox.due(tx, JOB, Lane.WORK, 100)
-            addressed = outbox.addresses(tx, [row.item_id for row in rows])
+            rows = outbox.due(tx, JOB, Lane.WORK, 100, addressed=True)
+            addressed = [row.item_id for row in rows if row.key is not None]
             outbox.delete_unchanged(tx, rows)
         for item_id in sorted(addressed):
             self.messages.append(item_id)
@@ -198,9 +202,10 @@ class Store(RuleBasedStateMachine):
             with self.database.write_once() as tx:
                 assert workers.beat(tx, self.workers[1 - worker])
             assert rescuer.rescue() == expected
-        for item in self.model.values():
-            if item.worker == silent:
-                item.end(Ending.LOST, self.now)
+        # It had one thread, so only its oldest claim can have been running.
+        claimed = [self.model[held.item_id] for held in self.held if self.model[held.item_id].token == held.token]
+        for position, item in enumerate([item for item in claimed if item.worker == silent]):
+            item.end(Ending.DISPLACED if position else Ending.LOST, self.now)
         self.given_up.append(silent)
         self.workers[worker] = self.register()
 
@@ -209,7 +214,7 @@ class Store(RuleBasedStateMachine):
         revived = [item for item in self.model.values() if item.state == state]
         assert repairs.retry(self.app, Selection(JOB), state=state).items == len(revived)
         for item in revived:
-            item.attempts, item.alone = 0, False
+            item.attempts, item.alone, item.displaced = 0, False, False
             item.queue(self.now)
 
     @rule(key=KEYS)

@@ -17,6 +17,7 @@ from cronfan.errors import ConfigError, CronfanError
 from cronfan.model.text import error_text
 from cronfan.store import leader
 from cronfan.store.durations import BOUNDS_MS, UNBOUNDED_MS, Histogram
+from cronfan_tools.large_backlogs import QuickStatus
 
 log = logging.getLogger("cronfan.metrics")
 
@@ -49,7 +50,7 @@ _GAUGES: dict[str, tuple[str, Callable[[JobStatus], float | None]]] = {
 
 class DatabaseCollector(Collector):
     def __init__(self, app: App) -> None:
-        self._app = app
+        self._app, self._status = app, QuickStatus(app)
 
     def describe(self) -> list[Metric]:
         # Without this, a registry may call collect() on registration, before the database is up.
@@ -87,7 +88,7 @@ class DatabaseCollector(Collector):
         with database.timeout(_ANSWER_SECONDS), database.read() as tx:
             leader.read(tx)
         with database.timeout(_COUNTING_SECONDS):
-            return status.status(self._app), status.histograms(self._app)
+            return self._status.read(), status.histograms(self._app)
 
 
 def _problems(now: Status) -> Metric:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cronfan.broker import messages
@@ -39,8 +39,10 @@ class _Message(NamedTuple):
 
 
 class Relay:
-    def __init__(self, term: Term, stop: threading.Event) -> None:
-        self._term, self._stop = term, stop
+    """`takes` says which jobs are its own, if there is another relay for the rest."""
+
+    def __init__(self, term: Term, stop: threading.Event, takes: Callable[[str], bool] = lambda _: True) -> None:
+        self._term, self._stop, self._takes = term, stop, takes
         self._settings = term.database.settings
         self._broker = BrokerAccess(self._settings, "relay")
         self._publisher: Publisher | None = None
@@ -48,11 +50,10 @@ class Relay:
         self._depth: dict[str, int] = {}
         """For each declared queue, the most that it can hold now: its last known depth plus what was sent since."""
         self._held_until: dict[str, float] = {}
-        self._dead_rows_at = 0.0
 
     def run(self) -> None:
         wake = threading.Event()
-        listen(self._term.database, lambda _: wake.set(), self._stop)
+        listen(self._term.database, lambda job: wake.set() if self._takes(job) else None, self._stop)
         while not self._stop.is_set():
             wake.clear()
             try:
@@ -97,17 +98,17 @@ class Relay:
         now, rows = time.monotonic(), []
         self._held_until = {queue: until for queue, until in self._held_until.items() if until > now}
         with self._term.database.read() as tx:
-            for job, stored in outbox.definitions_with_due_rows(tx).items():
+            for job, stored, has_work, has_dead in outbox.jobs_to_relay(tx):
+                if not self._takes(job):
+                    continue
                 queue, batch = queues.of_job(job), jobs.read_or_default(stored).batch
-                if room := self._room(queues, queue):
-                    due = outbox.due(tx, job, Lane.WORK, min(room * (batch or 1), _BATCH_JOB_ROWS if batch else BATCH))
-                    new = _batch_messages(job, queue, due, batch) if batch else _work_messages(tx, job, queue, due)
+                if has_work and (room := self._room(queues, queue)):
+                    new = (
+                        _batch_messages(tx, job, queue, room, batch) if batch else _work_messages(tx, job, queue, room)
+                    )
                     self._depth[queue] += len(new)
                     rows += new
-            if now >= self._dead_rows_at:
-                with_dead = outbox.jobs_with_due_rows(tx, Lane.DEAD)
-                self._dead_rows_at = now if with_dead else now + self._settings.poll_seconds
-                for job in with_dead if with_dead and self._room(queues, queues.dead) else ():
+                if has_dead and self._room(queues, queues.dead):
                     rows += _dead_letters(tx, queues.dead, outbox.due(tx, job, Lane.DEAD, _DEAD_BATCH))
         return rows
 
@@ -137,14 +138,17 @@ class Relay:
         self._held_until[queue] = time.monotonic() + _REFUSED_SECONDS
 
 
-def _work_messages(tx: Tx, job: str, queue: str, due: Sequence[Any]) -> list[_Message]:
-    addresses = outbox.addresses(tx, [item_id for _, item_id, _ in due])
-    bodies = {item_id: messages.work_message(item_id, job, to.period, to.key) for item_id, to in addresses.items()}
-    return [_Message((row,), queue, bodies.get(row[1])) for row in due]
+def _work_messages(tx: Tx, job: str, queue: str, room: int) -> list[_Message]:
+    due = outbox.due(tx, job, Lane.WORK, min(room, BATCH), addressed=True)
+    return [
+        _Message((row,), queue, None if row[3] is None else messages.work_message(row[1], job, row[4], row[3]))
+        for row in due
+    ]
 
 
-def _batch_messages(job: str, queue: str, due: Sequence[Any], size: int) -> list[_Message]:
+def _batch_messages(tx: Tx, job: str, queue: str, room: int, size: int) -> list[_Message]:
     """Whether the items still wait is left to the claim."""
+    due = outbox.due(tx, job, Lane.WORK, min(room * size, _BATCH_JOB_ROWS))
     parts = (due[start : start + size] for start in range(0, len(due), size))
     return [_Message(part, queue, messages.batch_message([row[1] for row in part], job)) for part in parts]
 

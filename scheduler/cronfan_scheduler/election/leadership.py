@@ -7,6 +7,7 @@ from functools import partial
 
 from cronfan import App
 from cronfan.runtime.reconnect import ThrottledLog
+from cronfan.store import loose_ends
 from cronfan.store.leader import Term
 from cronfan_scheduler.delivery import reconciler
 from cronfan_scheduler.fan_out.scanners import Scanners
@@ -33,6 +34,9 @@ class Leadership:
         self._settings = term.database.settings
         self._error_log = ThrottledLog(log)
         self._scanners = Scanners(app, app_reference, term)
+        priorities = {name: definition.priority for name, definition in app.definitions().items()}
+        lowest = min(priorities.values(), default=0)
+        self._urgent = frozenset(name for name, priority in priorities.items() if priority > lowest)
         self._closers: list[Callable[[], object]] = [self._scanners.close]
 
     def start(self) -> None:
@@ -59,7 +63,10 @@ class Leadership:
         from cronfan_scheduler.delivery.sweeper import Sweeper
 
         term, lease = self.term, self._settings.lease_seconds
-        self._watchdog.start("relay items", Relay(term, term.ended).run)
+        self._watchdog.start("relay items", Relay(term, term.ended, lambda job: job not in self._urgent).run)
+        if self._urgent:
+            # Otherwise their items would wait for the broker to confirm a whole batch of a lesser job.
+            self._watchdog.start("relay urgent items", Relay(term, term.ended, self._urgent.__contains__).run)
         # Not the relay's connection, which an alarm on the broker blocks.
         for_reconciler, for_sweeper = (
             BrokerAccess(self._settings, "reconciler"),
@@ -93,6 +100,11 @@ class Leadership:
             return not self.term.ended.wait(seconds)
 
     def _advance_runs(self) -> None:
+        with self.term.database.read() as tx:
+            idle = loose_ends.leader_is_idle(tx)
+        if idle:
+            self._scanners.tend(wanted=[])
+            return
         busy_until = 0.0
         while True:
             results = [self._try(doing, partial(step, self.term, self._error_log)) for doing, step in PASSES]

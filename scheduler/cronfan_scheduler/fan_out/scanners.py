@@ -77,11 +77,12 @@ class Scanners:
         self._spawn_from = 0.0
         self._starting = threading.Lock()
 
-    def tend(self) -> bool:
-        """Returns whether a scan has just begun, or is about to."""
+    def tend(self, wanted: list[tuple[int, str, bool]] | None = None) -> bool:
+        """Returns whether a scan has just begun, or is about to. `wanted` is `runs.fanning_out`, if it is known."""
         self._collect()
-        with self._term.database.read() as tx:
-            wanted = runs.fanning_out(tx)
+        if wanted is None:
+            with self._term.database.read() as tx:
+                wanted = runs.fanning_out(tx)
         now = time.monotonic()
         self._end_unwanted({run_id for run_id, _, _ in wanted}, now)
         waiting = self._waiting(wanted)

@@ -1,7 +1,6 @@
 """Finishing runs from their stored items, together with all that follows from it."""
 
 import logging
-from contextlib import suppress
 from uuid import uuid4
 
 from cronfan.hooks import FinishedRun, encode_event
@@ -11,7 +10,7 @@ from cronfan.store import inserts, items, jobs, pipelines, run_transitions, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan.store.runs import Run
-from cronfan_scheduler.job_errors import log_and_continue
+from cronfan_scheduler.runs.steps import take_steps
 
 log = logging.getLogger("cronfan.scheduler")
 
@@ -21,16 +20,18 @@ def finish_runs(term: Term, error_log: ThrottledLog) -> int:
     with term.database.read() as tx:
         drained = runs.drained(tx)
     count = 0
-    for run_id, job in drained:
-        with log_and_continue(error_log, f"finish a run of {job}"), suppress(jobs.Busy):
-            with term.write() as tx:
-                finished = _finish(tx, run_id)
-            if finished is not None:
-                count += 1
-                level = logging.ERROR if finished.state is RunState.FAILED else logging.INFO
-                counts = finished.counts.done, finished.counts.dead
-                fields = {"job": job, "period": finished.period}
-                log.log(level, "Run %s: %d done, %d dead", finished.state, *counts, extra=fields)
+    for job, finished in take_steps(term, error_log, "finish a run of", _finish, drained):
+        if finished is not None:
+            count += 1
+            level = logging.ERROR if finished.state is RunState.FAILED else logging.INFO
+            counts = finished.counts.done, finished.counts.dead
+            log.log(
+                level,
+                "Run %s: %d done, %d dead",
+                finished.state,
+                *counts,
+                extra={"job": job, "period": finished.period},
+            )
     return count
 
 

@@ -1,14 +1,13 @@
 """Turning due periods into runs and recorded skips."""
 
 import logging
-from contextlib import suppress
 
 from cronfan.model import planning
 from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import jobs, pipelines, run_transitions, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
-from cronfan_scheduler.job_errors import log_and_continue
+from cronfan_scheduler.runs.steps import take_steps
 
 log = logging.getLogger("cronfan.scheduler")
 
@@ -18,14 +17,11 @@ def plan_runs(term: Term, error_log: ThrottledLog) -> int:
     with term.database.read() as tx:
         due = jobs.due(tx)
     moved = 0
-    for name in due:
-        with log_and_continue(error_log, f"plan the job {name}"), suppress(jobs.Busy):
-            with term.write() as tx:
-                plan = _plan_job(tx, name)
-            if plan is not None:
-                moved += 1
-                for gap, reason in plan.skips:
-                    log.warning("Skipped %d periods up to %s: %s", gap.count, gap.last.key, reason, extra={"job": name})
+    for name, plan in take_steps(term, error_log, "plan the job", _plan_job, [(name, name) for name in due]):
+        if plan is not None:
+            moved += 1
+            for gap, reason in plan.skips:
+                log.warning("Skipped %d periods up to %s: %s", gap.count, gap.last.key, reason, extra={"job": name})
     return moved
 
 

@@ -1,17 +1,16 @@
 """Starting pending runs, as `overlap` allows."""
 
 import logging
-from contextlib import suppress
 
 from cronfan.model import planning
-from cronfan.model.definition import Definition, read_definition
+from cronfan.model.definition import Definition
 from cronfan.model.run_states import Stage
 from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import inserts, jobs, pipelines, run_transitions, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
 from cronfan.store.runs import Run
-from cronfan_scheduler.job_errors import log_and_continue
+from cronfan_scheduler.runs.steps import take_steps
 
 log = logging.getLogger("cronfan.scheduler")
 
@@ -21,15 +20,13 @@ def start_runs(term: Term, error_log: ThrottledLog) -> int:
     with term.database.read() as tx:
         waiting = runs.startable(tx)
     count = 0
-    for name, definition_json, blocked in waiting:
-        with log_and_continue(error_log, f"start a run of {name}"), suppress(jobs.Busy):
-            if blocked and read_definition(definition_json).overlap != "allow":
-                continue
-            with term.write() as tx:
-                started = _start_job(tx, name)
-            count += len(started)
-            for run in started:
-                log.info("Run started", extra={"job": name, "period": run.period.key})
+    names = [
+        name for name, stored, blocked in waiting if not blocked or jobs.read_or_default(stored).overlap == "allow"
+    ]
+    for name, started in take_steps(term, error_log, "start a run of", _start_job, [(name, name) for name in names]):
+        count += len(started)
+        for run in started:
+            log.info("Run started", extra={"job": name, "period": run.period.key})
     return count
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, exists, false, func, select, true
+from sqlalchemy import exists, false, func, select, true
 
 from cronfan.model.definition import Definition
 from cronfan.model.item_states import PARKED, ItemState
 from cronfan.store import limits, outbox
-from cronfan.store.db.transaction import Tx
+from cronfan.store.db.transaction import NOW, Tx
 from cronfan.store.outbox import OutboxRow
 from cronfan.store.tables import group_checks, group_items, items, jobs, repairs
 
@@ -16,7 +16,7 @@ BATCH = 1000
 
 _c, _check = group_items.c, group_checks.c
 _first_due = select(_check.due_at).where(_check.job == jobs.c.name).order_by(_check.due_at).limit(1).scalar_subquery()
-JOBS_WITH_DUE_CHECKS = select(jobs.c.name).where(exists(select(_check.id)), _first_due <= bindparam("now"))
+JOBS_WITH_DUE_CHECKS = select(jobs.c.name).where(exists(select(_check.id)), _first_due <= NOW)
 
 
 def admit(tx: Tx, job: str, definition: Definition) -> int:

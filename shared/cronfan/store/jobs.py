@@ -14,7 +14,7 @@ from cronfan.model.definition import Definition, read_definition
 from cronfan.model.planning import Cursor
 from cronfan.model.schedules import Timetable
 from cronfan.store import links, upgrades
-from cronfan.store.db.transaction import Tx
+from cronfan.store.db.transaction import NOW, Tx
 from cronfan.store.tables import jobs
 
 MAY_RUN = literal_column("((NOT paused OR fenced) AND NOT awaits_upgrade)", Boolean)
@@ -34,6 +34,10 @@ class Busy(Exception):
 
 
 _DEFINITION = select(jobs.c.definition).where(jobs.c.name == bindparam("name"))
+_NAMED = _COLUMNS.where(jobs.c.name == bindparam("name"))
+_LOCKED = {wait: _NAMED.with_for_update(skip_locked=not wait) for wait in (True, False)}
+_UPDATE = jobs.update().where(jobs.c.name == bindparam("job"))
+DUE = select(jobs.c.name).where(jobs.c.next_at <= NOW, MAY_RUN, ~jobs.c.orphaned).order_by(jobs.c.next_at)
 
 
 @dataclass(frozen=True)
@@ -68,13 +72,13 @@ def everything(tx: Tx) -> list[StoredJob]:
 
 
 def get(tx: Tx, name: str) -> StoredJob | None:
-    row = tx.execute(_COLUMNS.where(jobs.c.name == name)).first()
+    row = tx.execute(_NAMED, {"name": name}).first()
     return StoredJob(*row) if row else None
 
 
 def locked(tx: Tx, name: str, *, wait: bool = True) -> StoredJob:
     """Whoever creates or starts a job's runs, or stores a repair, holds this lock. Jobs are never deleted."""
-    row = tx.execute(_COLUMNS.where(jobs.c.name == name).with_for_update(skip_locked=not wait)).first()
+    row = tx.execute(_LOCKED[wait], {"name": name}).first()
     if row is None:
         raise Busy(name)
     return StoredJob(*row)
@@ -94,8 +98,7 @@ def read_or_default(stored: str) -> Definition:
 
 
 def due(tx: Tx) -> list[str]:
-    query = select(jobs.c.name).where(jobs.c.next_at <= tx.now_sql, MAY_RUN, ~jobs.c.orphaned)
-    return list(tx.execute(query.order_by(jobs.c.next_at)).scalars())
+    return list(tx.timed(DUE).scalars())
 
 
 def introduce(tx: Tx, definitions: Mapping[str, Definition]) -> None:
@@ -159,7 +162,7 @@ def cursor_under(stored: StoredJob | None, definition: Definition, now: datetime
 
 
 def move_cursor(tx: Tx, name: str, cursor: Cursor, timetable: Timetable | None) -> None:
-    tx.execute(jobs.update().where(jobs.c.name == name).values(_position(cursor, timetable)))
+    tx.execute(_UPDATE, {"job": name, **_position(cursor, timetable)})
 
 
 def set_paused(tx: Tx, name: str, paused: bool) -> None:

@@ -13,6 +13,10 @@ from cronfan.store.db.database import Database
 from cronfan.store.db.transaction import Tx
 from cronfan.store.tables import leader
 
+_LEASE = select(leader.c.term, leader.c.holder, leader.c.name, leader.c.elected_at, leader.c.expires_at)
+# The shared lock makes a takeover wait for this commit. Taken last, it delays no renewal for long.
+_FENCE = select(leader.c.term, leader.c.holder, leader.c.expires_at).with_for_update(read=True)
+
 
 @dataclass(frozen=True)
 class Lease:
@@ -27,8 +31,7 @@ class Lease:
 
 
 def read(tx: Tx, *, lock: bool = False) -> Lease:
-    query = select(leader.c.term, leader.c.holder, leader.c.name, leader.c.elected_at, leader.c.expires_at)
-    return Lease(*tx.execute(query.with_for_update() if lock else query).one())
+    return Lease(*tx.execute(_LEASE.with_for_update() if lock else _LEASE).one())
 
 
 def take(tx: Tx, holder: int, name: str, seconds: float) -> int | None:
@@ -98,9 +101,7 @@ class Term:
 
     def _fence(self, tx: Tx) -> None:
         known = self.expires_at
-        # The shared lock makes a takeover wait for this commit. Taken last, it delays no renewal for long.
-        query = select(leader.c.term, leader.c.holder, leader.c.expires_at).with_for_update(read=True)
-        number, holder, expires_at = tx.execute(query).one()
+        number, holder, expires_at = tx.execute(_FENCE).one()
         if (number, holder) != (self.number, self.holder) or (known and expires_at < known):
             self.ended.set()
         if self.ended.is_set():

@@ -3,9 +3,9 @@
 from enum import Enum
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
-from cronfan.store import admission, changes, links, new_inputs, repairs, runs, schedules, upgrades
+from cronfan.store import admission, changes, jobs, links, new_inputs, repairs, runs, schedules, upgrades
 from cronfan.store.db.transaction import Tx
 
 
@@ -33,9 +33,16 @@ _QUERIES: dict[LooseEnd, Any] = {
     LooseEnd.GROUP: admission.JOBS_WITH_DUE_CHECKS,
 }
 _ANY = select(*(query.exists() for query in _QUERIES.values()))
+_RUNS_TO_ADVANCE = jobs.DUE, runs.STARTABLE, runs.FANNING_OUT, runs.TO_FINISH
+_IDLE = select(~or_(*(query.order_by(None).exists() for query in (*_RUNS_TO_ADVANCE, *_QUERIES.values()))))
+
+
+def leader_is_idle(tx: Tx) -> bool:
+    """Whether there is no loose end, and no run to plan, start, scan or finish either."""
+    return bool(tx.timed(_IDLE).scalar())
 
 
 def find(tx: Tx, limit: int) -> dict[LooseEnd, list[Any]]:
     """For each kind of which there are any, up to `limit` rows of its query."""
-    present = [kind for kind, found in zip(_QUERIES, tx.execute(_ANY, {"now": tx.now}).one(), strict=True) if found]
-    return {kind: list(tx.execute(_QUERIES[kind].limit(limit), {"now": tx.now})) for kind in present}
+    present = [kind for kind, found in zip(_QUERIES, tx.timed(_ANY).one(), strict=True) if found]
+    return {kind: list(tx.timed(_QUERIES[kind].limit(limit))) for kind in present}

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, func, literal_column, select, union_all
+from sqlalchemy import Integer, Select, bindparam, case, func, literal_column, select, type_coerce, union_all
 
 from cronfan.model.item_states import PARKED, ItemState, Lane
-from cronfan.store.db.transaction import Tx
+from cronfan.store.db.transaction import NOW, Tx
+from cronfan.store.dialects import Dialect
 from cronfan.store.jobs import MAY_RUN
 from cronfan.store.tables import items, jobs, outbox, runs
 
@@ -16,13 +18,6 @@ class OutboxRow(NamedTuple):
     item_id: int
     due_at: datetime
     lane: Lane
-
-
-class Address(NamedTuple):
-    """What a message says about its item."""
-
-    key: str
-    period: str | None
 
 
 def lane_of(isolated: bool) -> Lane:
@@ -50,44 +45,58 @@ def head(lane: Lane) -> Any:
     return rows.order_by(outbox.c.due_at).limit(1).scalar_subquery()
 
 
+_HAS_DUE_ROWS = {lane: head(lane) <= NOW if lane is Lane.DEAD else MAY_RUN & (head(lane) <= NOW) for lane in Lane}
+_JOBS_WITH_DUE_ROWS = {lane: select(jobs.c.name).where(has) for lane, has in _HAS_DUE_ROWS.items()}
+_TO_RELAY = select(jobs.c.name, jobs.c.definition, _HAS_DUE_ROWS[Lane.WORK], _HAS_DUE_ROWS[Lane.DEAD])
+_TO_RELAY = _TO_RELAY.where(_HAS_DUE_ROWS[Lane.WORK] | _HAS_DUE_ROWS[Lane.DEAD])
+
+
 def jobs_with_due_rows(tx: Tx, lane: Lane, *, besides: Collection[str] = ()) -> list[str]:
-    query = select(jobs.c.name).where(jobs.c.name.not_in(besides), head(lane) <= tx.now_sql)
-    return list(tx.execute(query if lane is Lane.DEAD else query.where(MAY_RUN)).scalars())
+    query = _JOBS_WITH_DUE_ROWS[lane]
+    return list(tx.timed(query.where(jobs.c.name.not_in(besides)) if besides else query).scalars())
 
 
-def definitions_with_due_rows(tx: Tx) -> dict[str, str]:
-    """As they are stored, by job, for those that have work to hand out."""
-    query = select(jobs.c.name, jobs.c.definition).where(MAY_RUN, head(Lane.WORK) <= tx.now_sql)
-    return dict(tx.execute(query).all())
+def jobs_to_relay(tx: Tx) -> Sequence[Any]:
+    """Rows of a job's name, its stored definition, whether it has work to hand out, and whether it has dead letters."""
+    return list(tx.timed(_TO_RELAY))
 
 
 def due_query(tx: Tx, job: str, lane: Lane, limit: int) -> Select[Any]:
+    return _due_query(tx.dialect, job, lane, tx.now_sql, limit)
+
+
+def due(tx: Tx, job: str, lane: Lane, limit: int, *, addressed: bool = False) -> Sequence[Any]:
+    """The oldest due rows, as (id, item id, due time).
+
+    If `addressed`, the item's key and period follow. The key is None unless the item still waits for a message.
+    """
+    return list(tx.timed(_due_statement(tx.dialect, addressed), job=job, lane=lane, most=limit).all())
+
+
+def _due_query(dialect: Dialect, job: Any, lane: Any, now: Any, limit: Any) -> Select[Any]:
     """Always from the front: an id below the last one seen may have committed since."""
     c = outbox.c
-    query: Any = select(c.id, c.item_id).where(c.job == job, c.lane == lane, c.due_at <= tx.now_sql)
-    hinted: Select[Any] = tx.dialect.using(
-        query.order_by(c.due_at, c.id).limit(tx.dialect.first(limit)), outbox, "cronfan_outbox_due"
+    query: Any = select(c.id, c.item_id).where(c.job == job, c.lane == lane, c.due_at <= now)
+    hinted: Select[Any] = dialect.using(
+        query.order_by(c.due_at, c.id).limit(dialect.first(limit)), outbox, "cronfan_outbox_due"
     )
     return hinted
 
 
-def due(tx: Tx, job: str, lane: Lane, limit: int) -> Sequence[Any]:
-    """The oldest due rows, as (id, item id, due time)."""
-    return list(tx.execute(due_query(tx, job, lane, limit).add_columns(outbox.c.due_at)).all())
-
-
-def addresses(tx: Tx, ids: Collection[int]) -> dict[int, Address]:
-    """Of those items that still wait for a message."""
-    c = items.c
-    rows = tx.execute(select(c.id, c.key, c.run_id, c.state, c.alone).where(tx.dialect.is_in(c.id, ids))).all()
-    periods: dict[int, str] = {}
-    if run_ids := {row[2] for row in rows if row[2]}:
-        periods = dict(tx.execute(select(runs.c.id, runs.c.period).where(runs.c.id.in_(run_ids))).all())
-    return {
-        item_id: Address(key, periods.get(run_id))
-        for item_id, key, run_id, state, alone in rows
-        if state == "queued" and not alone
-    }
+@cache
+def _due_statement(dialect: Dialect, addressed: bool) -> Select[Any]:
+    query = _due_query(dialect, bindparam("job"), bindparam("lane"), NOW, bindparam("most", type_=Integer))
+    query = query.add_columns(outbox.c.due_at)
+    if not addressed:
+        return query
+    # As subqueries they always go by the primary key, whatever the statistics say.
+    c, its = items.c, items.c.id == outbox.c.item_id
+    key = type_coerce(case(((c.state == ItemState.QUEUED) & ~c.alone, c.key)), c.key.type)
+    period = select(runs.c.period).where(runs.c.id == c.run_id).scalar_subquery()
+    return query.add_columns(
+        select(key).where(its).scalar_subquery().label("key"),
+        select(period).select_from(items).where(its).scalar_subquery().label("period"),
+    )
 
 
 def delete(tx: Tx, ids: Collection[int]) -> None:
@@ -96,7 +105,7 @@ def delete(tx: Tx, ids: Collection[int]) -> None:
 
 def delete_unchanged(tx: Tx, rows: Sequence[Any]) -> None:
     """Delete rows that `due` gave in another transaction. After a failover, their ids may belong to new rows."""
-    c, seen = outbox.c, {row[0]: tuple(row) for row in rows}
+    c, seen = outbox.c, {row[0]: row[:3] for row in rows}
     stored = tx.execute(select(c.id, c.item_id, c.due_at).where(tx.dialect.is_in(c.id, seen.keys())))
     delete(tx, [row[0] for row in stored if tuple(row) == seen[row[0]]])
 

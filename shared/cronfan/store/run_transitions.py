@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from sqlalchemy import bindparam
+
 from cronfan.model.run_states import Counts, Lifecycle, Phase, RunState
 from cronfan.model.schedules import Period, Timetable
 from cronfan.runtime import tracing
@@ -13,6 +15,7 @@ from cronfan.store.db.transaction import Tx
 from cronfan.store.runs import Kind, Run
 from cronfan.store.tables import runs as table
 
+_INSERT, _UPDATE = table.insert(), table.update().where(table.c.id == bindparam("run_id"))
 _NO_SCAN = {"scan_token": None, "scan_due_at": None, "scan_failures": 0, "scan_starts": 0}
 _NO_ERROR = {"error": None, "traceback": None}
 # New work takes back an earlier ending, and a dismissal of it.
@@ -25,8 +28,8 @@ def create(tx: Tx, job: str, period: Period, kind: Kind, trace: str | None = Non
         trace = tracing.current_trace() or trace
     values = {"job": job, "period": period.key, "kind": kind, "timezone": str(period.start.tzinfo), "trace": trace}
     times = {"period_start": period.start, "period_end": period.end, "scheduled_at": period.scheduled_at}
-    insert = table.insert().values(values | times).values(state=RunState.PENDING, phase=Phase.OPEN, created_at=tx.now)
-    key: Any = tx.execute(insert).inserted_primary_key
+    values |= {"state": RunState.PENDING, "phase": Phase.OPEN}
+    key: Any = tx.execute(_INSERT, {**values, **times, "created_at": tx.now}).inserted_primary_key
     skips.withdraw(tx, job, period, kind)
     return int(key[0])
 
@@ -131,7 +134,7 @@ def prune(tx: Tx, run: Run, *, items_left: bool) -> Run:
 
 
 def postpone_pruning(tx: Tx, run: Run, until: datetime) -> None:
-    tx.execute(table.update().where(table.c.id == run.id).values(prune_at=until))
+    tx.execute(_UPDATE, {"run_id": run.id, "prune_at": until})
 
 
 def _save(tx: Tx, run: Run, life: Lifecycle | None = None, **fields: Any) -> Run:
@@ -141,5 +144,5 @@ def _save(tx: Tx, run: Run, life: Lifecycle | None = None, **fields: Any) -> Run
         fields |= {"counts": None, "revision": run.revision + 1}
         columns["prune_at"] = None
     counts = {"counts": json.dumps(vars(fields["counts"]))} if fields.get("counts") else {}
-    tx.execute(table.update().where(table.c.id == run.id).values(columns | fields | counts))
+    tx.execute(_UPDATE, {"run_id": run.id, **columns, **fields, **counts})
     return replace(run, life=life, **fields)

@@ -17,7 +17,7 @@ from cronfan.model.run_states import Counts, Lifecycle, Phase, RunState
 from cronfan.model.schedules import Period, Timetable, load_zone
 from cronfan.model.schedules.timetable import due_at
 from cronfan.store.counting import Cap, figure, read_count
-from cronfan.store.db.transaction import Tx, from_row
+from cronfan.store.db.transaction import NOW, Tx, from_row
 from cronfan.store.jobs import MAY_RUN
 from cronfan.store.tables import NO_RUN as NO_RUN
 from cronfan.store.tables import items, jobs, new_inputs, repairs, runs
@@ -73,8 +73,48 @@ _OLDEST_FIRST = (runs.c.scheduled_at, runs.c.id)
 _PERIOD_AND_TRACE = select(*runs.c["period", "period_start", "period_end", "scheduled_at", "timezone", "trace"]).where(
     runs.c.id == bindparam("run_id")
 )
-_SHARED = select(runs).where(runs.c.job == bindparam("job"), runs.c.period == bindparam("period"))
-_SHARED = _SHARED.with_for_update(read=True)
+_OF_JOB = runs.c.job == bindparam("job")
+_BY_KEY = select(runs).where(_OF_JOB, runs.c.period == bindparam("period"))
+_BY_ID = select(runs).where(runs.c.id == bindparam("run_id"))
+_LOCKED_BY_KEY, _SHARED = _BY_KEY.with_for_update(), _BY_KEY.with_for_update(read=True)
+_LOCKED_BY_ID = _BY_ID.with_for_update()
+_SCHEDULED_WITHIN = (
+    select(runs)
+    .where(
+        _OF_JOB,
+        runs.c.scheduled_at >= bindparam("first"),
+        runs.c.scheduled_at < bindparam("end"),
+        runs.c.kind == bindparam("kind"),
+    )
+    .limit(1)
+)
+_SCHEDULED_TIMES = select(runs.c.scheduled_at).where(
+    _OF_JOB, runs.c.scheduled_at.between(bindparam("first"), bindparam("last"))
+)
+_TIMES_OF_PERIODS = _SCHEDULED_TIMES.where(runs.c.kind != Kind.LABEL)
+_TIME_OF_KEY = _SCHEDULED_TIMES.where(runs.c.period == bindparam("period"))
+_OPEN_COUNTS = (
+    select(runs.c.reopened, func.count()).where(runs.c.phase == Phase.OPEN, _OF_JOB).group_by(runs.c.reopened)
+)
+_BLOCKER = select(runs).where(_BLOCKS, _OF_JOB).order_by(runs.c.state == RunState.PENDING, *_OLDEST_FIRST).limit(1)
+STARTABLE = select(
+    jobs.c.name,
+    jobs.c.definition,
+    exists().where(_BLOCKS, runs.c.job == jobs.c.name, runs.c.state != RunState.PENDING),
+).where(
+    jobs.c.name.in_(select(runs.c.job).where(runs.c.phase == Phase.OPEN, runs.c.state == RunState.PENDING)), MAY_RUN
+)
+FANNING_OUT = (
+    select(runs.c.id, runs.c.job, or_(runs.c.scan_due_at.is_(None), runs.c.scan_due_at <= NOW))
+    .join(jobs, jobs.c.name == runs.c.job)
+    .where(runs.c.phase == Phase.OPEN, runs.c.state == RunState.FANNING_OUT, MAY_RUN, runs.c.parent_run_id.is_(None))
+    .order_by(*_OLDEST_FIRST)
+)
+_COUNTS = (
+    select(items.c.state, func.count())
+    .where(items.c.job == bindparam("job"), items.c.state.in_(list(ItemState)), items.c.run_id == bindparam("run_id"))
+    .group_by(items.c.state)
+)
 _parent = runs.alias("parent")
 _PARENT_IS_OPEN = exists().where(_parent.c.id == runs.c.parent_run_id, _parent.c.phase == Phase.OPEN)
 _UNDER_REPAIR = exists().where(
@@ -85,6 +125,7 @@ _EXPECTS_CHANGES = or_(
     _PARENT_IS_OPEN,
     exists().where(new_inputs.c.state == InputState.PENDING, new_inputs.c.run_id == runs.c.id),
 )
+_WHETHER_IT_EXPECTS_CHANGES = select(_EXPECTS_CHANGES).select_from(runs).where(runs.c.id == bindparam("run_id"))
 
 
 def find_scheduled(tx: Tx, job: str, timetable: Timetable, period: Period) -> Run | None:
@@ -93,29 +134,28 @@ def find_scheduled(tx: Tx, job: str, timetable: Timetable, period: Period) -> Ru
         return found
     first, end = timetable.due_between(due_at(period))
     other_kind = Kind.TIME if timetable.covers else Kind.UNIT
-    query = select(runs).where(runs.c.job == job, runs.c.scheduled_at >= first, runs.c.scheduled_at < end)
-    return _one(tx, query.where(runs.c.kind == other_kind).limit(1))
+    return _one(tx, _SCHEDULED_WITHIN, job=job, first=first, end=end, kind=other_kind)
 
 
 def find(tx: Tx, job: str, key: str, *, lock: bool = False) -> Run | None:
-    query = select(runs).where(runs.c.job == job, runs.c.period == key)
-    return _one(tx, query.with_for_update() if lock else query)
+    return _one(tx, _LOCKED_BY_KEY if lock else _BY_KEY, job=job, period=key)
 
 
 def find_shared(tx: Tx, job: str, key: str) -> Run | None:
     """The run, which nobody can cancel, resume or finish until this transaction ends."""
-    return next(map(_run, tx.execute(_SHARED, {"job": job, "period": key}).all()), None)
+    return _one(tx, _SHARED, job=job, period=key)
 
 
 def get(tx: Tx, run_id: int, *, lock: bool = False) -> Run:
-    query = select(runs).where(runs.c.id == run_id)
-    return _run(tx.execute(query.with_for_update() if lock else query).one())
+    return _run(tx.execute(_LOCKED_BY_ID if lock else _BY_ID, {"run_id": run_id}).one())
 
 
 def by_id(tx: Tx, ids: Collection[int], *, lock: bool = False) -> dict[int, Run]:
     """`NO_RUN` is passed over."""
     if not (ids := [run_id for run_id in ids if run_id]):
         return {}
+    if len(ids) == 1:
+        return {run.id: run for run in _all(tx, _LOCKED_BY_ID if lock else _BY_ID, run_id=ids[0])}
     query = tx.dialect.using(select(runs).where(runs.c.id.in_(ids)).order_by(runs.c.id), runs)
     return {run.id: run for run in _all(tx, query.with_for_update() if lock else query)}
 
@@ -132,9 +172,8 @@ def periods_and_traces(tx: Tx, ids: Collection[int]) -> dict[int, tuple[Period |
 
 def times_within(tx: Tx, job: str, gap: Gap) -> list[Times]:
     """The scheduled times of the job's runs for periods of the gap."""
-    query = select(runs.c.scheduled_at).where(runs.c.job == job, runs.c.scheduled_at.between(*gap.times))
-    query = query.where(runs.c.kind != Kind.LABEL if gap.timetable else runs.c.period == gap.first.key)
-    return [(at, at) for at in tx.execute(query).scalars()]
+    parameters = {"job": job, "first": gap.times[0], "last": gap.times[1], "period": gap.first.key}
+    return [(at, at) for at in tx.execute(_TIMES_OF_PERIODS if gap.timetable else _TIME_OF_KEY, parameters).scalars()]
 
 
 def owed(tx: Tx, job: str, cursor: Cursor, timetable: Timetable | None) -> list[Gap]:
@@ -167,15 +206,13 @@ def stale_ids(tx: Tx, job: str) -> list[int]:
 
 def open_counts(tx: Tx, job: str) -> tuple[int, bool]:
     """How many of the job's runs are open, and whether any of them blocks others."""
-    query = select(runs.c.reopened, func.count()).where(runs.c.phase == Phase.OPEN, runs.c.job == job)
-    rows = tx.execute(query.group_by(runs.c.reopened)).all()
+    rows = tx.execute(_OPEN_COUNTS, {"job": job}).all()
     return sum(count for _, count in rows), any(not reopened for reopened, _ in rows)
 
 
 def blocker(tx: Tx, job: str) -> Run | None:
     """The run that the job's pending runs wait for: one that has started, or else the oldest of them."""
-    query = select(runs).where(_BLOCKS, runs.c.job == job)
-    return _one(tx, query.order_by(runs.c.state == RunState.PENDING, *_OLDEST_FIRST).limit(1))
+    return _one(tx, _BLOCKER, job=job)
 
 
 def pending(tx: Tx, job: str, limit: int) -> list[Run]:
@@ -185,30 +222,22 @@ def pending(tx: Tx, job: str, limit: int) -> list[Run]:
 
 def startable(tx: Tx) -> list[tuple[str, str, bool]]:
     """Jobs that are not paused and have pending runs: name, definition, and whether a started run blocks them."""
-    waiting = select(runs.c.job).where(runs.c.phase == Phase.OPEN, runs.c.state == RunState.PENDING)
-    started = select(runs.c.id).where(_BLOCKS, runs.c.job == jobs.c.name, runs.c.state != RunState.PENDING).exists()
-    query = select(jobs.c.name, jobs.c.definition, started).where(jobs.c.name.in_(waiting), MAY_RUN)
-    return [(name, definition, bool(blocked)) for name, definition, blocked in tx.execute(query)]
+    return [(name, definition, bool(blocked)) for name, definition, blocked in tx.execute(STARTABLE)]
 
 
 def fanning_out(tx: Tx) -> list[tuple[int, str, bool]]:
     """The runs whose sources are to be read, oldest first: id, job, and whether it is due or backing off."""
-    due = or_(runs.c.scan_due_at.is_(None), runs.c.scan_due_at <= tx.now_sql)
-    query = select(runs.c.id, runs.c.job, due).join(jobs, jobs.c.name == runs.c.job)
-    query = query.where(runs.c.phase == Phase.OPEN, runs.c.state == RunState.FANNING_OUT, MAY_RUN)
-    query = query.where(runs.c.parent_run_id.is_(None))
-    return [(run_id, job, bool(is_due)) for run_id, job, is_due in tx.execute(query.order_by(*_OLDEST_FIRST))]
+    return [(run_id, job, bool(is_due)) for run_id, job, is_due in tx.timed(FANNING_OUT)]
 
 
 def drained(tx: Tx) -> list[tuple[int, str]]:
     """Runs in the draining stage that seem to have nothing left to wait for: id and job."""
-    query = select(runs.c.id, runs.c.job).where(DRAINED).order_by(*_OLDEST_FIRST)
-    return [(run_id, job) for run_id, job in tx.execute(query)]
+    return [(run_id, job) for run_id, job in tx.execute(TO_FINISH)]
 
 
 def expects_changes(tx: Tx, run_id: int) -> bool:
     """Whether a repair, or the parent's run, may still change the run's items."""
-    return bool(tx.execute(select(_EXPECTS_CHANGES).select_from(runs).where(runs.c.id == run_id)).scalar())
+    return bool(tx.execute(_WHETHER_IT_EXPECTS_CHANGES, {"run_id": run_id}).scalar())
 
 
 def _last_item(state: ItemState) -> Any:
@@ -224,6 +253,7 @@ DRAINED = and_(
     runs.c.state.not_in([RunState.PENDING, RunState.FANNING_OUT]),
     func.coalesce(_last_item(ItemState.QUEUED), _last_item(ItemState.RUNNING)).is_(None),
 )
+TO_FINISH = select(runs.c.id, runs.c.job).where(DRAINED).order_by(*_OLDEST_FIRST)
 # A worker can queue an item again just as its run is cancelled, and a command of format 1 stores no repair.
 CANCELLED_WITH_QUEUED_ITEMS = select(runs.c.id).where(
     runs.c.phase == Phase.OPEN,
@@ -241,9 +271,7 @@ FED_TO_THE_END = select(runs.c.id).where(
 
 def count_items(tx: Tx, job: str, run_id: int) -> Counts:
     """In one statement, so that an item on the move is counted once."""
-    c = items.c
-    query = select(c.state, func.count()).where(c.job == job, c.state.in_(list(ItemState)), c.run_id == run_id)
-    return Counts(**dict(tx.execute(query.group_by(c.state)).all()))
+    return Counts(**dict(tx.execute(_COUNTS, {"job": job, "run_id": run_id}).all()))
 
 
 def count_items_up_to(tx: Tx, job: str, run_id: int, cap: Cap) -> Counts:
@@ -253,12 +281,12 @@ def count_items_up_to(tx: Tx, job: str, run_id: int, cap: Cap) -> Counts:
     return Counts(**{state: read_count(count, cap) for state, count in found})
 
 
-def _one(tx: Tx, query: Select[Any]) -> Run | None:
-    return next(iter(_all(tx, query)), None)
+def _one(tx: Tx, query: Select[Any], **parameters: Any) -> Run | None:
+    return next(iter(_all(tx, query, **parameters)), None)
 
 
-def _all(tx: Tx, query: Select[Any]) -> list[Run]:
-    return [_run(row) for row in tx.execute(query)]
+def _all(tx: Tx, query: Select[Any], **parameters: Any) -> list[Run]:
+    return [_run(row) for row in tx.execute(query, parameters)]
 
 
 def _period(row: Any) -> Period:

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, exists, select
+from sqlalchemy import exists, select
 
 from cronfan.model import planning
 from cronfan.model.definition import CatchUp, Definition
@@ -16,7 +16,7 @@ from cronfan.model.planning import Cursor, Plan
 from cronfan.model.schedules import Timetable
 from cronfan.model.schedules.periods import dump_period
 from cronfan.store import inserts, item_changes, skips
-from cronfan.store.db.transaction import Sql, Tx
+from cronfan.store.db.transaction import NOW, Sql, Tx
 from cronfan.store.jobs import MAY_RUN
 from cronfan.store.tables import jobs, schedules
 from cronfan.store.upgrades import OLD_WORKER_LIVES
@@ -41,7 +41,7 @@ UPDATE cronfan_schedules SET catch_up = :catch_up, payload = :payload,
 _first_due = select(_c.next_at).where(_c.job == jobs.c.name).order_by(_c.next_at).limit(1).scalar_subquery()
 # A worker of format 1 would give these items no period, so they wait for it to go.
 JOBS_WITH_DUE_SCHEDULES = select(jobs.c.name).where(
-    exists(select(_c.job)), ~OLD_WORKER_LIVES, MAY_RUN, ~jobs.c.orphaned, _first_due <= bindparam("now")
+    exists(select(_c.job)), ~OLD_WORKER_LIVES, MAY_RUN, ~jobs.c.orphaned, _first_due <= NOW
 )
 
 

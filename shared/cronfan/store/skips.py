@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from cronfan.errors import ConfigError
 from cronfan.model import gaps
@@ -24,6 +24,9 @@ from cronfan.store.tables import skips
 # A run and a skip of one period may have different times, but both lie in the same month.
 _LONGEST_UNIT = timedelta(days=32)
 _OWN = skips.c.schedule.is_(None)
+_BETWEEN = select(skips).where(
+    skips.c.job == bindparam("job"), _OWN, skips.c.last_at >= bindparam("start"), skips.c.first_at <= bindparam("end")
+)
 
 
 @dataclass(frozen=True)
@@ -90,8 +93,7 @@ def _holding(tx: Tx, job: str, period: Period, kind: Kind) -> tuple[Any, list[Ga
 
 
 def _between(tx: Tx, job: str, start: datetime, end: datetime) -> list[Any]:
-    query = select(skips).where(skips.c.job == job, _OWN, skips.c.last_at >= start, skips.c.first_at <= end)
-    return list(tx.execute(query))
+    return list(tx.execute(_BETWEEN, {"job": job, "start": start, "end": end}))
 
 
 def _gap(tx: Tx, row: Any) -> Gap:

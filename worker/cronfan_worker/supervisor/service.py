@@ -18,6 +18,7 @@ from cronfan_worker.supervisor.reaper import Reaper
 log = logging.getLogger("cronfan.worker")
 
 _TICK_SECONDS = 0.05
+_IDLE_TICK_SECONDS = 0.25
 # A process that keeps failing at its start is not started more often than this.
 _RESTART_SECONDS = 1.0
 # Another isolated process starts once each of the present ones has been on its item for this long.
@@ -69,9 +70,11 @@ class Supervisor:
                 self._start_processes(reaper)
                 if any(child.slots.ready and not child.isolated for child in self._children):
                     health_file.beat()
+                idle = all(child.slots.ready and not child.slots.occupied() for child in self._children)
+                tick = min(_IDLE_TICK_SECONDS, self._settings.lease_seconds / 20) if idle else _TICK_SECONDS
                 if any(child.has_lease(time.monotonic()) for child in self._children):
-                    reaper.restart_if_stuck(_TICK_SECONDS)
-                self.stopping.wait(_TICK_SECONDS)
+                    reaper.restart_if_stuck(tick)
+                self.stopping.wait(tick)
             health_file.close()
             log.info("Stopping; running items have %g s to finish", self._grace)
             for child in self._children:

@@ -29,6 +29,7 @@ def parse_cron(text: str) -> list[str]:
         raise ConfigError(f"schedule {text!r} {error}") from None
 
 
+@lru_cache(maxsize=4096)
 def describe_cron(text: str) -> str:
     return CronSim(" ".join(list_uneven_steps(parse_cron(text))), _ANY_DAY).explain()
 

@@ -6,14 +6,10 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Executable,
-    Table,
-    literal_column,
-    text,
-)
+from sqlalchemy import ColumnElement, Connection, Executable, Table, bindparam, literal_column, text
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from cronfan.store.dialects import Dialect, dialect_named
 from cronfan.store.types import UtcTime, as_utc
@@ -22,6 +18,21 @@ Clock = Callable[[], datetime]
 Record = TypeVar("Record")
 
 _TABLE_NAME = re.compile(r"(\b(?:FROM|JOIN|INTO|UPDATE|USING|TABLE)\s+|,\s*)(?=cronfan_\w+\b(?!\.))", re.IGNORECASE)
+
+
+class _Now(FunctionElement[datetime]):
+    inherit_cache = True
+    type = UtcTime
+
+
+@compiles(_Now)
+def _compile_now(now: _Now, compiler: SQLCompiler, **options: Any) -> str:
+    given, servers = compiler.process(now.clauses, **options), dialect_named(compiler.dialect.name).now_function
+    return f"coalesce({given}, {servers})" if servers else given
+
+
+NOW = _Now(bindparam("now", type_=UtcTime))
+"""The time in a statement that is built once, which costs a fraction of building it anew. Run it with `Tx.timed`."""
 
 
 @lru_cache(maxsize=256)
@@ -95,6 +106,11 @@ class Tx(Sql):
     def execute(self, statement: Executable, parameters: Any = None) -> Any:
         # SQLAlchemy 2.0 and 2.1 spell the type of a result with unknown columns differently.
         return self.connection.execute(statement, parameters, execution_options=self._options)
+
+    def timed(self, statement: Executable, **parameters: Any) -> Any:
+        """Execute a statement that has `NOW` in it."""
+        now = self.now if self._clock or not self.dialect.now_function else None
+        return self.execute(statement, {"now": now, **parameters})
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
         result = self.connection.execute(_statement(sql, self.schema), parameters)

@@ -84,7 +84,7 @@ class Queries(ABC):
     def is_in(self, column: ColumnElement[int], numbers: Collection[int]) -> ColumnElement[bool]:
         return column.in_(list(numbers))
 
-    def first(self, count: int) -> Any:
+    def first(self, count: Any) -> Any:
         """A LIMIT under which the database walks the index that gives the order."""
         return count
 

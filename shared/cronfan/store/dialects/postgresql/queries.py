@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Text, any_, cast, func, literal, select
+from sqlalchemy import BigInteger, ColumnElement, Integer, Text, any_, cast, func, literal, select, type_coerce
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from cronfan.model.item_states import PARKED
@@ -116,9 +116,9 @@ class PostgreSQLQueries(Queries):
         array, listed = ARRAY(BigInteger), _array(numbers)
         return column == any_(select(cast(literal(listed, Text), array)).scalar_subquery().cast(array))
 
-    def first(self, count: int) -> Any:
+    def first(self, count: Any) -> Any:
         # With a limit that it cannot see, the planner walks the index even if its statistics are of an empty table.
-        return select(literal(count)).scalar_subquery()
+        return select(type_coerce(count, Integer)).scalar_subquery()
 
     def byte_length(self, long_text: Any) -> Any:
         return func.octet_length(long_text)
