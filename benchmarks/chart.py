@@ -7,7 +7,7 @@ from .scenarios import SCENARIOS
 from .systems import SYSTEMS
 
 _WIDTH, _LABELS, _BARS, _ROW = 760, 240, 440, 26
-_CHARTED = ("end-to-end", "drain")
+_CHARTED = ("batch", "insert", "end-to-end", "drain")
 
 
 def chart(medians):

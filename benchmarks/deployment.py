@@ -64,6 +64,14 @@ class Deployment:
             self._producer.stdin.write(json.dumps(request).encode() + b"\n")
         return self._answer()
 
+    def run(self, command):
+        """Run a command to its end, and return how many seconds that took."""
+        began = time.monotonic()
+        if self._start("command", command).wait():
+            raise self._ended("command")
+        del self.commands["command"]
+        return time.monotonic() - began
+
     def tally(self, job):
         if job not in self._tallies:
             self._tallies[job] = Tally(self._folder / f"{job}.lines", self.check_processes)
@@ -94,13 +102,13 @@ class Deployment:
         self.commands[service].wait()
         self._start(service, f"cronfan {service}")
 
-    def warm_up(self, job):
+    def warm_up(self, job, processes=PROCESSES):
         """Return once every worker process has handled items of this job, and all is idle again."""
         self.start_workers()
         seen, count, deadline = set(), self.system.items // 50, time.monotonic() + 90
-        while len(seen) < PROCESSES:
+        while len(seen) < processes:
             if time.monotonic() > deadline:
-                raise Failed(f"Only {len(seen)} of {PROCESSES} worker processes took any work.")
+                raise Failed(f"Only {len(seen)} of {processes} worker processes took any work.")
             numbers = self.numbers(count)
             count = min(count * 2, self.system.items // 10)  # in case one process takes them all in a batch
             self.enqueue(job, numbers)
@@ -126,9 +134,7 @@ class Deployment:
         self._warden = Warden(self._folder)
         stack.callback(self._end_processes)
         if self.system.is_cronfan:
-            if self._start("migrate", "cronfan migrate").wait():
-                raise self._ended("migrate")
-            del self.commands["migrate"]
+            self.run("cronfan migrate")
             self._start("scheduler", "cronfan scheduler")
         self._start_producer()
 

@@ -57,10 +57,10 @@ def run(work, servers, results, rounds, long_rounds, scale):
 
 
 def _measure_short(system, scenarios, servers, results, scale):
-    for threads, group in itertools.groupby(scenarios, key=lambda scenario: scenario.threads):
+    for (threads, app), group in itertools.groupby(scenarios, key=lambda scenario: (scenario.threads, scenario.app)):
         pending = list(group)
         try:
-            with Deployment(system, servers, threads) as deployment:
+            with Deployment(system, servers, threads, app=app if system.is_cronfan else None) as deployment:
                 while pending:
                     results.add(pending[0], system, pending[0].measure(deployment, scale))
                     pending.pop(0)

@@ -14,16 +14,17 @@ class Target:
     system: str
     figure: str
     unit: str
-    against: tuple[str, str] | int  # a system and its figure, or a constant
+    against: tuple[str, str] | float  # a system and its figure, or a constant
     at_least: float | None = None
     at_most: float | None = None
+    against_scenario: str | None = None  # if it is not the same
 
     def judge(self, medians):
         """Return the verdict, or None if either side was not measured."""
-        systems = medians.get(self.scenario, {})
         try:
-            measured = systems[self.system][self.figure]
-            base = self.against if isinstance(self.against, int) else systems[self.against[0]][self.against[1]]
+            measured, base = medians[self.scenario][self.system][self.figure], self.against
+            if isinstance(base, tuple):
+                base = medians[self.against_scenario or self.scenario][base[0]][base[1]]
         except KeyError:
             return None
         bounded_below = self.at_least is not None
@@ -46,10 +47,10 @@ class Target:
 
 
 _PEERS = (
-    (RABBITMQ, "celery", 7),
+    (RABBITMQ, "celery", 20),
     (RABBITMQ, "dramatiq-confirms", 5),
     (RABBITMQ, "dramatiq", 1.1),
-    (POSTGRES, "pgqueuer", 1.1),
+    (POSTGRES, "pgqueuer", 2),
     (POSTGRES, "procrastinate", 25),
 )
 
@@ -60,13 +61,18 @@ def _against_peer(title, scenario, system, peer, figure="items/s", unit="items/s
 
 def _against_itself(title, scenario, figure, base, unit, **bound):
     for system in (RABBITMQ, POSTGRES):
-        yield Target(title, scenario, system, figure, unit, base if isinstance(base, int) else (system, base), **bound)
+        yield Target(title, scenario, system, figure, unit, (system, base) if isinstance(base, str) else base, **bound)
 
 
 TARGETS = (
     *(_against_peer("End to end", "end-to-end", system, peer, at_least=ratio) for system, peer, ratio in _PEERS),
     *(_against_peer("Draining", "drain", system, peer) for system, peer, _ in _PEERS),
-    *(_against_peer("Inserting a row", "insert", system, "celery", at_least=1.2) for system in (RABBITMQ, POSTGRES)),
+    *(_against_peer("Inserting a row", "insert", system, "celery", at_least=3) for system in (RABBITMQ, POSTGRES)),
+    _against_peer(
+        "Inserting in batches, to a row per task", "batch", RABBITMQ, "celery", at_least=25, against_scenario="insert"
+    ),
+    _against_peer("Inserting in batches, to as many rows per task", "batch", RABBITMQ, "celery"),
+    *_against_itself("Waiting 200 ms, against the ideal", "wait", "items/s", "ideal items/s", "items/s", at_least=0.8),
     *(
         Target(
             f"{title}, against the previous release", scenario, system, "items/s", "items/s", (old.name, "items/s"), 0.9
@@ -77,7 +83,7 @@ TARGETS = (
     *_against_itself("Sleeping 50 ms, against the ideal", "sleep", "items/s", "ideal items/s", "items/s", at_least=0.9),
     *_against_itself("Slow items side by side", "slow-after-fast", "side by side", SLOW_ITEMS, "items", at_least=1),
     _against_peer("Idle latency, p50", "latency", POSTGRES, "pgqueuer", "p50 ms", "ms", at_most=2),
-    _against_peer("Idle latency, p50", "latency", RABBITMQ, "celery", "p50 ms", "ms", at_most=5),
+    _against_peer("Idle latency, p50", "latency", RABBITMQ, "celery", "p50 ms", "ms", at_most=2),
     *_against_itself(
         "Another job's p99, against the large run's length",
         "million",
@@ -97,6 +103,29 @@ TARGETS = (
         "MiB",
         at_most=1.2,
     ),
+    *_against_itself("An urgent job's p50, against 30 ms", "million", "large urgent p50 ms", 30, "ms", at_most=1),
+    *_against_itself("An urgent job's p99, against 112 ms", "million", "large urgent p99 ms", 112, "ms", at_most=1),
+    *_against_itself(
+        "Batches: time, large run against small", "million-batch", "large seconds", "small seconds", "s", at_most=12
+    ),
+    *_against_itself(
+        "Batches: memory of the process that grew most",
+        "million-batch",
+        "large most grown MiB",
+        "small most grown MiB",
+        "MiB",
+        at_most=1.2,
+    ),
+    *_against_itself("The last of many jobs starts, against 8 s", "minutely", "last start s", 8, "s", at_most=1),
+    *_against_itself("status with many jobs, against 1.3 s", "minutely", "status s", 1.3, "s", at_most=1),
+    *(
+        target
+        for view in ("metrics", "status")
+        for target in _against_itself(
+            f"{view}, large backlog against small", "backlog", f"large {view} ms", f"small {view} ms", "ms", at_most=3
+        )
+    ),
+    *_against_itself("Idle CPU, against 1.4%", "idle", "5 jobs cronfan % of a core", 1.4, "%", at_most=1),
     *_against_itself(
         "Three stages, against a lone job", "pipeline", "pipeline items/s", "lone items/s", "items/s", at_least=0.6
     ),

@@ -34,6 +34,13 @@ def insert(number):
     handler.append("insert", number)
 
 
+@app.task(name="insert-batch")
+def insert_batch(numbers):
+    with Session(_engine()) as session, session.begin():
+        session.add_all(Row(number=number) for number in numbers)
+    handler.append_all("insert-batch", numbers)
+
+
 @functools.cache
 def _engine():
     return create_engine(os.environ["BENCH_DATABASE_URL"].replace("postgresql:", "postgresql+psycopg:", 1))
@@ -46,9 +53,11 @@ def connect():
 
 def enqueue_page(job, numbers):
     # Celery has no batch publish; `group` does this same loop.
+    if job == "insert-batch":
+        numbers = [list(numbers[first : first + handler.BATCH]) for first in range(0, len(numbers), handler.BATCH)]
     with app.producer_or_acquire() as producer:
-        for number in numbers:
-            app.tasks[job].apply_async([number], producer=producer)
+        for argument in numbers:
+            app.tasks[job].apply_async([argument], producer=producer)
 
 
 def preload_page(job, numbers):

@@ -65,5 +65,5 @@ def enqueue_one(job, number):
     jobs[job].enqueue(number, key=number)
 
 
-def start_run(count):
-    jobs["big"].run(period=str(count))
+def start_run(count, job="big"):
+    jobs[job].run(period=str(count))

@@ -9,7 +9,8 @@ PAGE = 1000
 
 
 def serve(app):
-    in_pages = {"enqueue": app.enqueue_page, "preload": getattr(app, "preload_page", app.enqueue_page)}
+    enqueue_page = getattr(app, "enqueue_page", None)
+    in_pages = {"enqueue": enqueue_page, "preload": getattr(app, "preload_page", enqueue_page)}
 
     answers, sys.stdout = sys.stdout, sys.stderr
     app.connect()

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..apps.handler import BATCH
 from ..systems import PREVIOUS, PROCESSES, SYSTEMS
-from . import history, idle, latency, million, pipeline, tenants, throughput
+from . import backlog, history, idle, latency, many_jobs, million, pipeline, tenants, throughput
 
 RABBITMQ, POSTGRES = "cronfan-rabbitmq", "cronfan-postgres"
 
@@ -17,6 +18,7 @@ class Scenario:
     systems: tuple[str, ...]
     on_request: tuple[str, ...] = ()  # measured only when --systems names them
     threads: int | None = None
+    app: str | None = None  # for cronfan, in place of its usual one
     # A long one gets (system, servers, scale) and deploys for itself; the others get (deployment, scale).
     long: bool = False
 
@@ -46,6 +48,13 @@ SCENARIOS = {
             tuple(name for name in SYSTEMS if name != "dramatiq-confirms"),  # confirms change only its producer
         ),
         Scenario(
+            "batch",
+            f"A handler that inserts {BATCH} rows",
+            throughput.insert_in_batches,
+            (RABBITMQ, "celery", POSTGRES),
+            app="real_work_app",
+        ),
+        Scenario(
             "sleep",
             f"A handler that sleeps 50 ms, on {PROCESSES} processes of {throughput.SLEEP_THREADS} threads",
             throughput.sleep,
@@ -60,13 +69,37 @@ SCENARIOS = {
             threads=latency.SLOW_ITEMS // PROCESSES,
         ),
         Scenario(
+            "wait",
+            f"An async handler that waits 200 ms, on one process with {throughput.TASKS:,} tasks",
+            throughput.wait,
+            (RABBITMQ, POSTGRES),
+            long=True,
+        ),
+        Scenario(
             "million",
-            "A large run against a small one, with probes for another job",
+            "A large run against a small one, with probes for two other jobs",
             million.million,
             (RABBITMQ,),
             on_request=(POSTGRES,),
             long=True,
         ),
+        Scenario(
+            "million-batch",
+            "The same, inserting rows in batches",
+            million.million_in_batches,
+            (RABBITMQ,),
+            (POSTGRES,),
+            long=True,
+        ),
+        Scenario(
+            "minutely",
+            "Many jobs, due every minute",
+            many_jobs.minutely,
+            (POSTGRES,),
+            (RABBITMQ, PREVIOUS[POSTGRES].name),
+            long=True,
+        ),
+        Scenario("backlog", "Reading a large backlog against a small one", backlog.backlog, (POSTGRES,), long=True),
         Scenario("pipeline", "Three stages against a lone job", pipeline.stages, (RABBITMQ, POSTGRES), long=True),
         Scenario("results", "Reading many results against few", pipeline.results, (POSTGRES,), long=True),
         Scenario("groups", "A huge group and many small ones", tenants.groups, (RABBITMQ, POSTGRES), long=True),
@@ -74,6 +107,13 @@ SCENARIOS = {
             "schedules", "Run-time schedules, due in one minute", tenants.schedules, (RABBITMQ, POSTGRES), long=True
         ),
         Scenario("history", "A long history against a short one", history.history, (POSTGRES,), long=True),
-        Scenario("idle", "500 idle jobs against 5", idle.idle_jobs, (RABBITMQ, POSTGRES), long=True),
+        Scenario(
+            "idle",
+            "500 idle jobs against 5",
+            idle.idle_jobs,
+            (RABBITMQ, POSTGRES),
+            (PREVIOUS[RABBITMQ].name,),
+            long=True,
+        ),
     )
 }

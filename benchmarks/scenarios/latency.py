@@ -14,20 +14,21 @@ SLOW_ITEMS = 8
 class Probes:
     """Single items, each timed from the call that enqueues it to the start of its handler."""
 
-    def __init__(self, deployment, mean_gap):
+    def __init__(self, deployment, mean_gap, job="append"):
         self._deployment = deployment
+        self._job = job
         self._mean_gap = mean_gap
         self._random = random.Random(0)
         self._sent = {}
 
     def send(self):
         (number,) = self._deployment.numbers(1)
-        self._sent[number] = self._deployment.produce("enqueue_one", "append", number)
+        self._sent[number] = self._deployment.produce("enqueue_one", self._job, number)
         # Uneven, so that the probes never fall into step with anyone's polling.
         time.sleep(self._mean_gap * self._random.uniform(0.5, 1.5))
 
     def figures(self):
-        lines = self._deployment.tally("append").wait_for(self._sent)
+        lines = self._deployment.tally(self._job).wait_for(self._sent)
         waits = sorted((line.time - self._sent[line.number]) * 1000 for line in lines)
         p99 = waits[math.ceil(len(waits) * 0.99) - 1]
         return {"p50 ms": statistics.median(waits), "p99 ms": p99, "probes": len(waits)}

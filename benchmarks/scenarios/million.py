@@ -1,14 +1,14 @@
-"""A run of 1,000,000 items against one of 100,000, while another job keeps getting single items."""
+"""A run of 1,000,000 items against one of 100,000, while two other jobs keep getting single items."""
 
 from ..deployment import Deployment
 from ..usage import PeakMemory
 from .latency import Probes
-from .throughput import scaled
+from .throughput import create_rows_table, scaled
 
 
-def million(system, servers, scale):
+def million(system, servers, scale, job="big"):
     count = scaled(100_000, scale)
-    small, large = _run(system, servers, count), _run(system, servers, count * 10)
+    small, large = _run(system, servers, job, count), _run(system, servers, job, count * 10)
     roles = [name for name in large if name.endswith("MiB") and name in small]
     grown = max(roles, key=lambda name: large[name] / small[name])
     return {
@@ -20,17 +20,30 @@ def million(system, servers, scale):
     }
 
 
-def _run(system, servers, count):
-    with Deployment(system, servers) as deployment:
+def million_in_batches(system, servers, scale):
+    return million(system, servers, scale, "insert-batch")
+
+
+def _run(system, servers, job, count):
+    with Deployment(system, servers, app="real_work_app") as deployment:
+        create_rows_table(deployment)
         deployment.warm_up("append")
-        probes, memory = Probes(deployment, mean_gap=0.2), PeakMemory(deployment.commands)
+        ordinary, urgent = Probes(deployment, mean_gap=0.1), Probes(deployment, mean_gap=0.1, job="urgent")
+        memory = PeakMemory(deployment.commands)
 
         def meanwhile():
-            probes.send()
+            ordinary.send()
+            urgent.send()
             memory.sample()
 
-        began = deployment.produce("start_run", count)
+        began = deployment.produce("start_run", count, job)
         meanwhile()
-        seconds = deployment.tally("big").wait_for(range(count), meanwhile)[-1].time - began
-        peaks = {f"{role} MiB": peak for role, peak in memory.peaks.items()}
-        return {"items/s": count / seconds, "items": count, "seconds": seconds, **probes.figures(), **peaks}
+        seconds = deployment.tally(job).wait_for(range(count), meanwhile)[-1].time - began
+        return {
+            "items/s": count / seconds,
+            "items": count,
+            "seconds": seconds,
+            **ordinary.figures(),
+            **{f"urgent {name}": value for name, value in urgent.figures().items()},
+            **{f"{role} MiB": peak for role, peak in memory.peaks.items()},
+        }

@@ -1,16 +1,19 @@
 """Items a second."""
 
 import time
+from dataclasses import replace
 
 from sqlalchemy import create_engine
 
-from ..apps.handler import SLEEP_SECONDS
+from ..apps.handler import SLEEP_SECONDS, WAIT_SECONDS
 from ..apps.rows import Base
+from ..deployment import Deployment
 from ..systems import PROCESSES
 from ..tally import Failed
 from ..usage import wait_until_quiet
 
 SLEEP_THREADS = 32
+TASKS = 1000
 
 
 def scaled(count, scale, at_least=100):
@@ -35,12 +38,27 @@ def drain(deployment, scale):
 
 
 def insert(deployment, scale):
+    return _insert(deployment, "insert", scaled(4_000, scale))
+
+
+def insert_in_batches(deployment, scale):
+    return _insert(deployment, "insert-batch", scaled(60_000, scale))
+
+
+def create_rows_table(deployment):
     engine = create_engine(deployment.database_url.replace("postgresql:", "postgresql+psycopg:", 1))
     Base.metadata.create_all(engine)
     engine.dispose()
-    figures = _first_enqueue_to_last_item(deployment, "insert", scaled(2_000, scale))
-    _check_rows(deployment, figures["items"])
-    return figures
+
+
+def wait(system, servers, scale):
+    system = replace(system, workers=(f"cronfan worker --processes 1 --tasks {TASKS}",))
+    with Deployment(system, servers, app="real_work_app") as deployment:
+        deployment.warm_up("wait", processes=1)
+        deployment.enqueue("wait", numbers := deployment.numbers(scaled(40_000, scale)))
+        lines = deployment.tally("wait").wait_for(numbers)
+    first_start = lines[0].time - WAIT_SECONDS
+    return _rate(len(lines), lines[-1].time - first_start) | {"ideal items/s": TASKS / WAIT_SECONDS}
 
 
 def sleep(deployment, scale):
@@ -51,6 +69,13 @@ def sleep(deployment, scale):
     first_start = lines[0].time - SLEEP_SECONDS
     ideal = PROCESSES * SLEEP_THREADS / SLEEP_SECONDS
     return _rate(len(lines), lines[-1].time - first_start) | {"ideal items/s": ideal}
+
+
+def _insert(deployment, job, count):
+    create_rows_table(deployment)
+    figures = _first_enqueue_to_last_item(deployment, job, count)
+    _check_rows(deployment, count)
+    return figures
 
 
 def _first_enqueue_to_last_item(deployment, job, count):

@@ -87,3 +87,11 @@ def test_alembic_filter_keeps_cronfans_tables(page, harness):
 
     assert changes()
     assert changes(include_name=cronfan.include_name) == []
+
+
+def test_a_bad_customer_in_a_batch_dies_alone(page, harness):
+    page.add_fees.enqueue_many([cronfan.Item(number, {"id": number}) for number in (1, -2, 3)])
+    harness.drain()
+    assert [item.key for item in harness.items(page.add_fees, state="dead")] == ["-2"]
+    with harness.session() as session:
+        assert sorted(session.scalars(select(page.Invoice.customer_id))) == [1, 3]

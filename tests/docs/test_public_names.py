@@ -17,7 +17,7 @@ from tests.docs.command_line import FLAGS
 EXPORTS = """App ConfigError Context CronfanError DeadItem Enqueued FinishedRun InvalidItem Item Job Period Reject Retry
     Scan Snooze include_name
     Amendment Backfill Consequence Counts Duration Gap HistoryEntry ItemInfo ItemState Progress Repair
-    RunReport RunState SetupError Started StoredItem UsageError Limit Unavailable"""
+    RunReport RunState SetupError Started StoredItem UsageError Limit Unavailable BatchItem"""
 JOB_OPTIONS = """schedule timezone catch_up catch_up_window grace start covers after overlap retry timeout concurrency
     rate deadline keep result each source_timeout limit priority outage max_outage per_group ordered"""
 PARAMETERS = {
@@ -62,7 +62,9 @@ PARAMETERS = {
 MEMBERS = {
     App: "on_dead around_item",
     Job: "name items on_finish schedules",
-    Context: "job key attempt period first_attempt_at log idempotency_key session with_session generation cancelled",
+    Context: """job key attempt period first_attempt_at log idempotency_key session with_session generation cancelled
+        items""",
+    cronfan.BatchItem: "key attempt generation idempotency_key fail",
     Scan: "period session after",
     cronfan.Period: "key start end scheduled_at",
     cronfan.Enqueued: "id created",
@@ -91,6 +93,7 @@ SETTINGS = {
     "SHUTDOWN_GRACE_SECONDS": "7.5",
     "PROCESSES": "7",
     "THREADS": "7",
+    "TASKS": "7",
     "ISOLATION_PROCESSES": "7",
     "LOG_LEVEL": "error",
     "LOG_FORMAT": "json",
@@ -101,7 +104,7 @@ COMMANDS = {
     "dev": "--app --processes --threads --port --no-web",
     "migrate": "--app",
     "scheduler": "--app --metrics-port --metrics-host",
-    "worker": "--app --processes --threads --jobs --grace --metrics-port --metrics-host",
+    "worker": "--app --processes --threads --tasks --jobs --grace --metrics-port --metrics-host",
     "status": "--app --json",
     "runs": "--app --json --limit --skipped",
     "items": "--app --json --limit --period --state --key --keys-from --error --id --stale --attempts --group",
@@ -138,6 +141,11 @@ def test_python_api():
     for kind, names in MEMBERS.items():
         declared = [name for base in kind.__mro__ for name in inspect.get_annotations(base)]
         assert not missing(names, [*dir(kind), *declared]), kind
+
+
+def test_batch_options():
+    job = App().job("fees", batch=500, batch_wait=2)(lambda ctx, payloads: None)
+    assert (job.definition.batch, job.definition.batch_wait) == (500, 2)
 
 
 def test_settings(monkeypatch):

@@ -17,7 +17,7 @@ def table(heading):
 
 
 def test_every_job_option_has_a_row():
-    assert table("Job options").keys() == JobOptions.__annotations__.keys()
+    assert table("Job options").keys() == {*JobOptions.__annotations__, "batch", "batch_wait"}
 
 
 def test_every_setting_has_a_row_with_its_default():
