@@ -73,6 +73,14 @@ groups:
           summary: "{{ $labels.job_name }} has an ordered group that waits behind a dead item."
           description: "`cronfan status` gives the reason and the fix."
 
+      - alert: CronfanRejectedInput
+        expr: max without (instance) (cronfan_problem{kind="rejected_input"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Rows of the inbox could not become items.
+          description: "`cronfan inbox` lists them with their reasons."
+
       - alert: CronfanHeld
         expr: max without (instance) (cronfan_problem{kind="held"})
         for: 15m

@@ -15,6 +15,7 @@ tests:
       - {series: 'cronfan_problem{kind="unplannable", job_name="invoices", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="dead_items", job_name="invoices", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="blocked_group", job_name="invoices", instance="a"}', values: _ _ 1x6}
+      - {series: 'cronfan_problem{kind="rejected_input", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="held", job_name="invoices", instance="a"}', values: _ _ 1x16}
       - {series: 'cronfan_problem{kind="stale", job_name="invoices", instance="a"}', values: _ _ 1x16}
       - {series: 'cronfan_problem{kind="old_process", job_name="invoices", instance="a"}', values: _ _ 1x16}
@@ -94,6 +95,14 @@ tests:
             exp_annotations:
               summary: "invoices has an ordered group that waits behind a dead item."
               description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanRejectedInput, eval_time: 6m, exp_alerts: []}
+      - alertname: CronfanRejectedInput
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: rejected_input}
+            exp_annotations:
+              summary: Rows of the inbox could not become items.
+              description: "`cronfan inbox` lists them with their reasons."
       - {alertname: CronfanHeld, eval_time: 16m, exp_alerts: []}
       - alertname: CronfanHeld
         eval_time: 17m

@@ -1,10 +1,12 @@
 """The app: settings, and the jobs that are defined on them."""
 
+import asyncio
 import importlib
 import os
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import tempfile
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from inspect import isgeneratorfunction
@@ -23,8 +25,9 @@ from cronfan.model.definition import Definition, Limit
 from cronfan.model.handler import Handler
 from cronfan.model.options import HookOptions, JobOptions, define, define_hook, define_limit, outage_classes
 from cronfan.runtime.command import Command
-from cronfan.settings import load_settings
+from cronfan.settings import Settings, load_settings
 from cronfan.store.db.database import Database
+from cronfan.store.db.transaction import Clock
 
 Payload = TypeVar("Payload")
 Result = TypeVar("Result")
@@ -61,10 +64,12 @@ class BatchJobDecorator(Protocol):
 class App:
     """Reads the CRONFAN_* variables, over which keyword arguments win. It connects only when it must."""
 
+    settings: Settings
+
     def __init__(
         self, *, include: Iterable[str] = (), session_factory: Callable[..., Session] | None = None, **settings: Any
     ) -> None:
-        self.settings = load_settings(**settings)
+        self._configure(settings)
         self.session_factory = session_factory or Session
         self._wrappers: list[Callable[[Context], AbstractContextManager[Any]]] = []
         self._to_import = [include] if isinstance(include, str) else list(include)
@@ -172,6 +177,31 @@ class App:
     def _definition_of(self, name: str) -> Definition | None:
         return self._jobs[name].definition if name in self._jobs else None
 
+    # The app for Django does each of the following in its own way.
+
+    def _configure(self, settings: dict[str, Any]) -> None:
+        self.settings = load_settings(**settings)
+
+    def _loaded_by_command(self) -> None:
+        """This process is one of cronfan's commands or services, and not the user's own program."""
+
+    async def _off_loop(self, function: Callable[[], Result]) -> Result:
+        return await asyncio.to_thread(function)
+
+    def _as_items(self, listed: Any, after: Any, page_size: int, *, grouped: bool) -> Any:
+        """What a source returned, or its items if it is of a kind that only this app knows."""
+        return listed
+
+    @contextmanager
+    def _under_test(self, database_url: str | None, clock: Clock) -> Iterator[Database]:
+        """Use this database, or a temporary file, until the block ends."""
+        with ExitStack() as stack:
+            url = database_url or f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/cronfan.db"
+            stack.callback(setattr, self, "database", self.database)
+            self.database = Database(self.settings.model_copy(update={"database_url": url}), clock=clock, create=True)
+            stack.callback(self.database.close)
+            yield self.database
+
 
 def load_app(reference: str) -> App:
     """Import the app from the current folder, with all of its jobs. The attribute defaults to `app`."""
@@ -185,6 +215,7 @@ def load_app(reference: str) -> App:
         app = getattr(importlib.import_module(module_name), attribute or "app", None)
         if not isinstance(app, App):
             raise ConfigError(f"The module {module_name!r} has no cronfan App named {attribute or 'app'!r}")
+        app._loaded_by_command()
         app.definitions()
     except ModuleNotFoundError as error:
         raise ConfigError(f"Cannot load the app {reference!r} from {os.getcwd()}: {error}") from None

@@ -18,6 +18,10 @@ class UsageError(CronfanError, ValueError):
     """A request that names no such job or period, or that contradicts itself."""
 
 
+class NotFound(UsageError):
+    """There is no such job, run or item."""
+
+
 class InvalidItem(CronfanError, ValueError):
     """A key or payload that cannot be stored."""
 
@@ -28,6 +32,10 @@ class SetupError(CronfanError):
 
 class BrokerError(CronfanError):
     """RabbitMQ could not be reached, or refused an operation."""
+
+
+class ConnectionLost(CronfanError):
+    """A database connection that cronfan looks after for the app, such as Django's, broke during a call."""
 
 
 class NotLeader(CronfanError):

@@ -1,5 +1,6 @@
 """What a job's source receives and yields."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
@@ -37,6 +38,10 @@ class Scan:
     def results(self, job: KeepsResults[Result | None]) -> Iterator[tuple[str, Result]]:
         """The keys and results of that job's done items in this period. While its run is open, the scan is snoozed."""
         return cast("Iterator[tuple[str, Result]]", job._results(self.period, self._job))
+
+
+def random_key() -> str:
+    return os.urandom(16).hex()
 
 
 def key_text(key: object, what: str = "key") -> str:

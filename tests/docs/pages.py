@@ -34,6 +34,11 @@ def blocks(page, *languages):
     ]
 
 
+def project_files(page):
+    """The blocks that name their file, as in ```python billing/jobs.py. They are tested as a project."""
+    return re.findall(r"^```python (\S+)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
 def prose(page):
     return _FENCE.sub("", page.read_text())
 

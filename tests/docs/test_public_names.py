@@ -123,6 +123,7 @@ COMMANDS = {
     "next": "--app --json --timezone --from --count",
     "doctor": "--app --json",
     "schedules": "--app --json",
+    "inbox": "--app --json --limit --id --retry --discard --all --dry-run --by",
     "health": "--app",
     "web": "--app --host --port --token --read-only --allowed-host",
     "import-crontab": "--json --line",

@@ -5,10 +5,12 @@ import inspect
 import pytest
 
 from cronfan import App
-from tests.docs.pages import PAGES, ROOT, blocks, imported, page_id
+from tests.docs.pages import PAGES, ROOT, blocks, imported, page_id, project_files
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "py")], ids=page_id)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python", "py") and not project_files(page)], ids=page_id
+)
 def test_page_runs(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with imported(page) as module:

@@ -25,10 +25,10 @@ CREATE TABLE cronfan_attempts (
 	exit_code INTEGER,
 	output TEXT
 );
-INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',5.60340000106407387647e-05,'Reject: no address','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1.05887000017901300452e-04,'Reject: no address','Traceback (most recent call last):
 cronfan.errors.Reject: no address
 ',NULL,NULL);
-INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',5.6423999978960637236e-05,'TimeoutError: no answer','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.05486999927961733192e-04,'TimeoutError: no answer','Traceback (most recent call last):
 TimeoutError: no answer
 ',NULL,NULL);
 CREATE TABLE cronfan_audit (
@@ -64,10 +64,10 @@ CREATE TABLE cronfan_durations (
 	seconds DOUBLE NOT NULL,
 	PRIMARY KEY (job, up_to_ms)
 );
-INSERT INTO "cronfan_durations" VALUES('expire',1,1,7.10260000005291658453e-05);
-INSERT INTO "cronfan_durations" VALUES('invoices',1,3,1.66928999988158466294e-04);
-INSERT INTO "cronfan_durations" VALUES('quotes',1,1,2.81378000011045514838e-04);
-INSERT INTO "cronfan_durations" VALUES('sync',1,1,3.83470000429042556788e-05);
+INSERT INTO "cronfan_durations" VALUES('expire',1,1,1.19928999993135221302e-04);
+INSERT INTO "cronfan_durations" VALUES('invoices',1,3,3.14756999841847573406e-04);
+INSERT INTO "cronfan_durations" VALUES('quotes',1,1,4.88236000137476366944e-04);
+INSERT INTO "cronfan_durations" VALUES('sync',1,1,9.46909999584022443741e-05);
 CREATE TABLE cronfan_group_checks (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	job VARCHAR(120) NOT NULL,
@@ -87,6 +87,18 @@ CREATE TABLE cronfan_holds (
 	held BOOLEAN DEFAULT 0 NOT NULL,
 	provider TEXT,
 	PRIMARY KEY (scope)
+);
+CREATE TABLE cronfan_inbox (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
+	job TEXT NOT NULL,
+	item_key TEXT,
+	payload TEXT,
+	item_group TEXT,
+	run_at DATETIME,
+	again BOOLEAN,
+	created_at DATETIME DEFAULT CURRENT_TIMESTAMP NOT NULL,
+	rejected BOOLEAN DEFAULT 0 NOT NULL,
+	reason TEXT
 );
 CREATE TABLE cronfan_items (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
@@ -110,15 +122,15 @@ CREATE TABLE cronfan_items (
 	trace TEXT, generation INTEGER DEFAULT 0 NOT NULL, stopping BOOLEAN DEFAULT 0 NOT NULL, no_input BOOLEAN DEFAULT 0 NOT NULL, result TEXT, redo_followers TEXT, item_group VARCHAR(255), own_period TEXT, again_from INTEGER, noted_recoveries INTEGER,
 	CONSTRAINT cronfan_items_state CHECK (state IN ('queued', 'running', 'done', 'dead', 'cancelled'))
 );
-INSERT INTO "cronfan_items" VALUES(1,4,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(2,1,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(3,5,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(4,2,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(5,2,NULL,3925220136166979283,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','f2fba62d34a344deb6fcb101e71990d5','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(1,4,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(2,1,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(3,5,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(4,2,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(5,2,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','acbbe6d5623049eab25a5f0345afebc6','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "cronfan_items" VALUES(7,6,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'offers','queued','spring','{"cents":1250}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','726149a3416a41dca3d1bc344e2506d8','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(9,3,NULL,3925220136166979283,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','f515c83c3c7e43e9913e07cacbcb1e1a','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(9,3,NULL,4904233652442944247,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "cronfan_items" VALUES(10,0,NULL,NULL,'2026-03-01 01:10:05.000000','2026-03-01 03:10:05.000000',NULL,NULL,NULL,0,0,0,0,'export','queued','order-7','{"order":7}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE cronfan_jobs (
 	name VARCHAR(120) NOT NULL,
@@ -130,16 +142,16 @@ CREATE TABLE cronfan_jobs (
 	rate_at DATETIME, feeds BOOLEAN DEFAULT 0 NOT NULL, needs_format_2 BOOLEAN DEFAULT 0 NOT NULL, fenced BOOLEAN DEFAULT 0 NOT NULL, awaits_upgrade BOOLEAN DEFAULT 0 NOT NULL,
 	PRIMARY KEY (name)
 );
-INSERT INTO "cronfan_jobs" VALUES('app:on_dead','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null}',0,1,NULL,NULL,NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('expire','{"timetable":{"schedule":3600,"timezone":"UTC","covers":null,"start":"2026-02-28T00:00:00Z"},"timezone":"UTC","catch_up":"latest","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[]}','2026-03-01 02:00:00.000000',NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('export','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,NULL,NULL,NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('invoices','{"timetable":{"schedule":"0 2 1 * *","timezone":"Europe/Prague","covers":"previous_month","start":"2026-01-31T23:00:00Z"},"timezone":"Europe/Prague","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":3,"delay":3600.0,"max_delay":3600.0,"jitter":0.0},"timeout":30.0,"concurrency":2,"rate":50.0,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":3600.0,"keep":34560000.0,"has_source":true,"source_timeout":null,"finish_hook":"invoices:on_finish","dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-02","retired":[]}','2026-04-01 00:00:00.000000',NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('invoices:on_finish','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null}',0,1,NULL,NULL,NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('offers','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":"quotes","result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,0,1,0,0);
-INSERT INTO "cronfan_jobs" VALUES('quotes','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":true,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,1,1,1,0);
-INSERT INTO "cronfan_jobs" VALUES('statements','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":"invoices","after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,NULL,NULL,NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('sync','{"timetable":{"schedule":"30 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z"},"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[{"timetable":{"schedule":"0 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z"},"until":"2026-03-01T02:05:00Z"}]}','2026-03-01 02:00:00.000000',NULL,0,0,0,0);
-INSERT INTO "cronfan_jobs" VALUES('totals','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":["quotes","offers"],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,0,1,1,0);
+INSERT INTO "cronfan_jobs" VALUES('app:on_dead','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null}',0,1,NULL,NULL,NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('expire','{"timetable":{"schedule":3600,"timezone":"UTC","covers":null,"start":"2026-02-28T00:00:00Z"},"timezone":"UTC","catch_up":"latest","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[]}','2026-03-01 02:00:00.000000',NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('export','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,NULL,NULL,NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('invoices','{"timetable":{"schedule":"0 2 1 * *","timezone":"Europe/Prague","covers":"previous_month","start":"2026-01-31T23:00:00Z"},"timezone":"Europe/Prague","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":3,"delay":3600.0,"max_delay":3600.0,"jitter":0.0},"timeout":30.0,"concurrency":2,"rate":50.0,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":3600.0,"keep":34560000.0,"has_source":true,"source_timeout":null,"finish_hook":"invoices:on_finish","dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-02","retired":[]}','2026-04-01 00:00:00.000000',NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('invoices:on_finish','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null}',0,1,NULL,NULL,NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('offers','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":"quotes","result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,0,1,0,0);
+INSERT INTO "cronfan_jobs" VALUES('quotes','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":true,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,1,1,1,0);
+INSERT INTO "cronfan_jobs" VALUES('statements','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":"invoices","after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,NULL,NULL,NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('sync','{"timetable":{"schedule":"30 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z"},"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":[],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[{"timetable":{"schedule":"0 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z"},"until":"2026-03-01T02:05:00Z"}]}','2026-03-01 02:00:00.000000',NULL,0,0,0,0);
+INSERT INTO "cronfan_jobs" VALUES('totals','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":null,"after_all":["quotes","offers"],"each":null,"result":false,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":2592000.0,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead"}',0,1,NULL,NULL,NULL,0,1,1,0);
 CREATE TABLE cronfan_leader (
 	id INTEGER NOT NULL,
 	term BIGINT NOT NULL,
@@ -149,7 +161,7 @@ CREATE TABLE cronfan_leader (
 	expires_at DATETIME, format_2_term BIGINT, jobs_defined_at DATETIME,
 	PRIMARY KEY (id)
 );
-INSERT INTO "cronfan_leader" VALUES(1,2,8191004222628459654,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
+INSERT INTO "cronfan_leader" VALUES(1,2,2434627172704443362,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
 CREATE TABLE cronfan_limits (
 	name VARCHAR(130) NOT NULL,
 	rate_at DATETIME,
@@ -283,10 +295,10 @@ CREATE TABLE cronfan_workers (
 	heartbeat_at DATETIME NOT NULL, format INTEGER DEFAULT 1 NOT NULL,
 	PRIMARY KEY (id)
 );
-CREATE UNIQUE INDEX cronfan_runs_period ON cronfan_runs (job, period);
-CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
 CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
 CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
+CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
+CREATE UNIQUE INDEX cronfan_runs_period ON cronfan_runs (job, period);
 CREATE INDEX cronfan_items_by_state ON cronfan_items (job, state, run_id, id);
 CREATE UNIQUE INDEX cronfan_items_key ON cronfan_items (job, "key", run_id);
 CREATE INDEX cronfan_outbox_due ON cronfan_outbox (job, lane, due_at, id);
@@ -300,6 +312,7 @@ CREATE INDEX cronfan_changes_by_key ON cronfan_changes (job, item_key);
 CREATE INDEX cronfan_schedules_due ON cronfan_schedules (job, next_at);
 CREATE INDEX cronfan_audit_by_job ON cronfan_audit (job, id);
 CREATE INDEX cronfan_new_inputs_by_state ON cronfan_new_inputs (state, job, run_id);
+CREATE INDEX cronfan_inbox_in_order ON cronfan_inbox (rejected, id);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('cronfan_audit',4);
 INSERT INTO "sqlite_sequence" VALUES('cronfan_runs',6);

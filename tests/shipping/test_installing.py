@@ -11,6 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tests.django.project import Project, assert_billed_once, begin_billing
 from tests.servers import find_program
 from tests.shipping.programs import assert_demo_billed_everyone, git, pip, run
 from tests.support.system import ROOT
@@ -77,6 +78,18 @@ def test_the_demo_runs_with_only_the_declared_dependencies(source, wheel, enviro
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_django_project_runs_with_only_the_django_extra(source, wheel, environment, new_system):
+    install(environment, f"cronfan[django] @ {wheel.as_uri() if source == 'wheel' else f'git+{ROOT.as_uri()}'}")
+    project = Project(new_system("sqlite"), python=environment / "bin" / "python")
+    assert str(environment) in project.run("-c", "import cronfan; print(cronfan.__file__)")
+    assert "\nOK" in project.manage("test")
+    begin_billing(project, 20)
+    assert_billed_once(project, 20)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("on_servers", [False, True], ids=["sqlite", "postgres+rabbitmq"])
 def test_make_demo_leaves_nothing_behind(on_servers, new_database, shared_server, tmp_path):
     clone, temporary = tmp_path / "clone", tmp_path / "temporary"
@@ -95,7 +108,7 @@ def test_make_demo_leaves_nothing_behind(on_servers, new_database, shared_server
 
 def test_every_dependency_is_pinned_within_its_range():
     lines = (ROOT / "constraints.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins = dict(line.partition(";")[0].split("==") for line in lines if not line.startswith("#"))
     pins = {canonicalize_name(name): version for name, version in pins.items()}
     extras = PROJECT["project"]["optional-dependencies"].values()
     declared = [*PROJECT["project"]["dependencies"], *(text for extra in extras for text in extra)]

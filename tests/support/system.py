@@ -52,11 +52,11 @@ def wait_for_flag(name):
 class Service:
     """A running command, in a process group of its own."""
 
-    def __init__(self, arguments, folder, env, log_file, prefix=()):
+    def __init__(self, arguments, folder, env, log_file, program=CRONFAN):
         self.log_file = log_file
         with log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [*prefix, *CRONFAN, *arguments],
+                [*program, *arguments],
                 cwd=folder,
                 env=env,
                 stdin=subprocess.DEVNULL,
@@ -138,8 +138,11 @@ class System:
         return self._code["app"].jobs
 
     def start(self, *arguments, env=None, prefix=(), **settings):
+        return self.start_program([*prefix, *CRONFAN], arguments, self.folder, self.env(**settings) | (env or {}))
+
+    def start_program(self, program, arguments, folder, env):
         log_file = self.folder / f"{len(self.services)}-{arguments[0]}.log"
-        self.services.append(Service(arguments, self.folder, self.env(**settings) | (env or {}), log_file, prefix))
+        self.services.append(Service(arguments, folder, env, log_file, program))
         return self.services[-1]
 
     def command(self, *arguments, env=None, seconds=120, **settings):

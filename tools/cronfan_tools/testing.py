@@ -1,7 +1,6 @@
 """A test kit: cronfan's own planner and worker code in one process, on a clock that the test moves."""
 
 import logging
-import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -21,7 +20,6 @@ from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store import backlog, jobs, leader, outbox, runs, schema
 from cronfan.store.audit import AuditEntry
 from cronfan.store.claims import Claim
-from cronfan.store.db.database import Database
 from cronfan.store.db.engines import Begin
 from cronfan.store.db.sessions import plain_session
 from cronfan.store.items import StoredItem
@@ -61,12 +59,7 @@ class Harness:
         self._throttled_until: dict[str, datetime] = {}
         self._error_log = _Raising(logging.getLogger("cronfan.testing"))
         with ExitStack() as stack:
-            url = database_url or f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/cronfan.db"
-            settings = app.settings.model_copy(update={"database_url": url})
-            self.database = Database(settings, clock=lambda: self.now, create=True)
-            stack.callback(self.database.close)
-            stack.callback(setattr, app, "database", app.database)
-            app.database = self.database
+            self.database = stack.enter_context(app._under_test(database_url, lambda: self.now))
             stack.callback(setattr, app, "_drain", app._drain)
             app._drain = self.drain
             schema.migrate(self.database)

@@ -19,7 +19,7 @@ _PAGE_SECONDS = 1
 
 
 def read_pages(
-    job: Job[Any], scan: Scan, after: str | None, store: Callable[[Page], bool], *, enforce_timeout: bool
+    job: Job[Any], scan: Scan, after: str | None, store: Callable[[Page], bool] | None, *, enforce_timeout: bool
 ) -> Generator[Page, None, None]:
     """The source's items in pages. An error ends the last page instead of being raised, so that its items are kept.
 
@@ -30,7 +30,8 @@ def read_pages(
     # What the source gave must be stored before its time-out can end the process.
     buffer = PageBuffer(after, PAGE_ITEMS, min(_PAGE_SECONDS, timeout / 4) if timeout else _PAGE_SECONDS)
     in_this_trace = contextvars.copy_context().run
-    threading.Thread(target=in_this_trace, args=(buffer.store_when_due, store), daemon=True).start()
+    if store:
+        threading.Thread(target=in_this_trace, args=(buffer.store_when_due, store), daemon=True).start()
     error = None
     try:
         for item in _within(timeout, _items(job, scan)) if timeout else _items(job, scan):
@@ -74,10 +75,10 @@ def _items(job: Job[Any], scan: Scan) -> Iterator[Any]:
     listed = job._source(scan)
     if inspect.iscoroutine(listed):
         listed = asyncio.run(listed)
+    grouped = bool(job.definition.per_group)
+    listed = job._app._as_items(listed, scan.after, PAGE_ITEMS, grouped=grouped)
     if keyset.is_query(listed):
-        listed = keyset.page_through(
-            scan.session, listed, scan.after, PAGE_ITEMS, grouped=bool(job.definition.per_group)
-        )
+        listed = keyset.page_through(scan.session, listed, scan.after, PAGE_ITEMS, grouped=grouped)
     elif isinstance(listed, AsyncIterator):
         listed = _from_async(listed)
     elif not isinstance(listed, Iterable):

@@ -5,6 +5,7 @@ import random
 import time
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from cronfan import App, Job, Reject, Scan, Snooze
@@ -61,7 +62,7 @@ def fan_out(term: Term, app: App, run_id: int, token: int, *, enforce_timeout: b
                 job,
                 Scan(run.period, session, load_cursor(run.scan_cursor), run.job),
                 run.scan_cursor,
-                lambda page: _store(term, job.definition, run_id, token, page),
+                partial(_store, term, job.definition, run_id, token) if term.database.any_thread else None,
                 enforce_timeout=enforce_timeout,
             )
         ) as pages,

@@ -1,4 +1,4 @@
-"""Finishing what others began: killed repairs, followers that are behind, changes, run-time schedules and groups."""
+"""Finishing what others began: killed repairs, lagging followers, the inbox, changes, schedules and groups."""
 
 import logging
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from cronfan.store import (
     audit,
     changes,
     feeding,
+    inbox,
     item_changes,
     jobs,
     links,
@@ -121,6 +122,10 @@ def _catch_up_follower(tx: Tx, row: Any) -> bool:
     return bool(times)
 
 
+def _take_inbox(tx: Tx, row: Any) -> bool:
+    return inbox.take(tx) > 0
+
+
 def _fold_changes(tx: Tx, row: Any) -> bool:
     return changes.fold(tx, row.name) > 0
 
@@ -140,6 +145,7 @@ _STEPS: dict[LooseEnd, Callable[[Tx, Any], bool]] = {
     LooseEnd.NEW_INPUT: _redo_after_its_attempt,
     LooseEnd.FED_RUN: _end_feeding,
     LooseEnd.FOLLOWER: _catch_up_follower,
+    LooseEnd.INBOX: _take_inbox,
     LooseEnd.CHANGE: _fold_changes,
     LooseEnd.SCHEDULE: _plan_schedules,
     LooseEnd.GROUP: _admit,

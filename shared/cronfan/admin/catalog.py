@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from cronfan.errors import UsageError, did_you_mean
+from cronfan.errors import NotFound, did_you_mean
 from cronfan.model.definition import Definition
 from cronfan.sources import key_text
 from cronfan.store import backlog, jobs, runs
@@ -29,7 +29,7 @@ def definition_of(catalog: Catalog, tx: Tx, name: str) -> Definition:
     stored = {job.name: job for job in jobs.everything(tx)}
     # `enqueue` stores no job, so before any service has run, only its items know the name.
     if name not in stored and not _has_items(tx, name):
-        raise UsageError(f"There is no job {name!r}{did_you_mean(name, {*coded, *stored})}")
+        raise NotFound(f"There is no job {name!r}{did_you_mean(name, {*coded, *stored})}")
     return jobs.definition_or_default(tx, name)
 
 
@@ -46,7 +46,7 @@ def find_run(tx: Tx, job: str, definition: Definition, period: str) -> Run | Non
 
 def run_of(tx: Tx, job: str, definition: Definition, period: str) -> Run:
     if (run := find_run(tx, job, definition, period)) is None:
-        raise UsageError(f"The job {job!r} has no run for {period!r}; `cronfan runs {job}` lists them")
+        raise NotFound(f"The job {job!r} has no run for {period!r}; `cronfan runs {job}` lists them")
     return run
 
 

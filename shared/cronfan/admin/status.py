@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from cronfan.admin.catalog import Catalog
 from cronfan.admin.survey import Survey, survey

@@ -10,7 +10,19 @@ from cronfan.hooks import is_hook
 from cronfan.model.definition import Definition
 from cronfan.model.facts import Backlog, Facts, Failures, Holding, JobFacts, Movement, OpenRuns, Process
 from cronfan.model.problems import MOST_RUNS
-from cronfan.store import backlog, durations, evidence, groups, holds, jobs, leader, new_inputs, upgrades, workers
+from cronfan.store import (
+    backlog,
+    durations,
+    evidence,
+    groups,
+    holds,
+    inbox,
+    jobs,
+    leader,
+    new_inputs,
+    upgrades,
+    workers,
+)
 from cronfan.store.counting import Cap
 from cronfan.store.db.transaction import Tx
 from cronfan.store.durations import Histogram
@@ -83,6 +95,7 @@ def survey(tx: Tx, coded: Mapping[str, Definition], lease_seconds: float, cap: C
         [_process(worker, holdings.get(worker.id, [])) for worker in living],
         upgrades.old_processes(tx),
         lease.expires_at,
+        inbox.summary(tx),
     )
     return Survey(now, lease, living, stored, histograms, facts)
 

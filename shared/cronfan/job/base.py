@@ -1,12 +1,14 @@
 """What all parts of a job have."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from cronfan.admin.catalog import Catalog
 from cronfan.model.definition import Definition
 from cronfan.model.handler import Handler
 from cronfan.model.options import Named
+
+T = TypeVar("T")
 
 
 class Owner(Catalog, Protocol):
@@ -15,6 +17,10 @@ class Owner(Catalog, Protocol):
     _drain: Callable[[], None] | None
 
     def _add(self, name: str, handler: Handler, definition: Definition) -> Any: ...
+
+    async def _off_loop(self, function: Callable[[], T]) -> T: ...
+
+    def _as_items(self, listed: Any, after: Any, page_size: int, *, grouped: bool) -> Any: ...
 
 
 class JobBase(Named):

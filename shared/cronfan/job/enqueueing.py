@@ -1,7 +1,5 @@
 """Giving a job items from the app's code."""
 
-import asyncio
-import os
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -11,9 +9,9 @@ from cronfan.admin.actors import Actor, actor
 from cronfan.durations import Duration, to_seconds
 from cronfan.errors import InvalidItem, UsageError
 from cronfan.job.base import JobBase
-from cronfan.model import followers
+from cronfan.model import enqueue_rules
 from cronfan.runtime import tracing
-from cronfan.sources import Item, Key, key_text
+from cronfan.sources import Item, Key, key_text, random_key
 from cronfan.store import changes, inserts
 from cronfan.store.db.callers import callers_transaction
 from cronfan.store.db.transaction import Tx
@@ -52,13 +50,13 @@ class Enqueueing(JobBase, Generic[Payload]):
         if again and (key is None or period is not None):
             raise UsageError(f"job {self.name!r}: again needs a key, and takes no period")
         if again or run_at is not None or delay is not None:
-            self._refuse_reordering(again=again)
+            self._check_rules(delayed=True, again=again)
         if run_at is not None and delay is not None:
             raise InvalidItem(f"job {self.name!r}: give run_at or delay, not both")
         if run_at is not None and (not isinstance(run_at, datetime) or run_at.utcoffset() is None):
             raise InvalidItem(f"job {self.name!r}: run_at must be a datetime with a time zone, not {run_at!r}")
         seconds = 0 if delay is None else to_seconds(delay, "delay", allow_zero=True)
-        batch = self._batch([Item(_random_key() if key is None else key, payload, group=group)], run_at, seconds)
+        batch = self._batch([Item(random_key() if key is None else key, payload, group=group)], run_at, seconds)
         if again:
             with callers_transaction(self._app.database, session, single_row=False) as sql:
                 item_id = changes.append(sql, batch)
@@ -94,7 +92,7 @@ class Enqueueing(JobBase, Generic[Payload]):
             )
 
         if session is None:
-            return await asyncio.to_thread(store, None)
+            return await self._app._off_loop(lambda: store(None))
         if not hasattr(session, "run_sync"):
             raise UsageError(
                 "enqueue_async takes an AsyncSession or AsyncConnection; with other sessions, call enqueue"
@@ -104,7 +102,7 @@ class Enqueueing(JobBase, Generic[Payload]):
 
     def enqueue_many(self, items: Iterable[Item | Payload], *, session: object = None) -> list[Enqueued]:
         """Store all of the items or none. A bare payload gets a random key."""
-        listed = [item if isinstance(item, Item) else Item(_random_key(), item) for item in items]
+        listed = [item if isinstance(item, Item) else Item(random_key(), item) for item in items]
         return self._store(self._batch(listed), session) if listed else []
 
     def _encode(self, key: object, payload: object) -> tuple[str, str]:
@@ -120,28 +118,16 @@ class Enqueueing(JobBase, Generic[Payload]):
         except InvalidItem as error:
             raise InvalidItem(f"job {self.name!r}: {error}") from None
 
-    def _refuse_reordering(self, *, again: bool) -> None:
-        if self.definition.ordered:
-            raise UsageError(f"job {self.name!r} is ordered, so it takes no delay, run_at or again")
-        if again:
-            definitions = self._app.definitions()
-            for name in followers.fed_by([self.name], definitions):
-                if definitions[name].ordered:
-                    raise UsageError(f"job {self.name!r} takes no again, since its follower {name!r} is ordered")
-
-    def _refuse_fed(self) -> None:
-        if parent := self.definition.each:
-            raise UsageError(f"The job {self.name!r} gets its items from {parent!r}, through each; enqueue there")
+    def _check_rules(self, **kinds: bool) -> None:
+        enqueue_rules.check(self.name, self.definition, self._app.definitions, **kinds)
 
     def _batch(self, items: list[Item], run_at: datetime | None = None, delay: float = 0) -> inserts.Batch:
-        self._refuse_fed()
+        self._check_rules(grouped=any(item.group is not None for item in items))
         rows = [self._encode(item.key, item.payload) for item in items]
         batch = inserts.Batch(self.name, rows, trace=tracing.current_trace(), run_at=run_at, delay=delay)
         # Backwards, since the first of two items with one key is the one that is stored.
         pairs = zip(reversed(rows), reversed(items), strict=True)
         groups = {row[0]: self._group(item.group) for row, item in pairs if item.group is not None}
-        if groups and self.definition.batch:
-            raise UsageError(f"job {self.name!r} has batch, so its items take no group")
         return inserts.grouped(batch, groups, self.definition) if groups else batch
 
     def _store(self, batch: inserts.Batch, session: object) -> list[Enqueued]:
@@ -159,7 +145,3 @@ class Enqueueing(JobBase, Generic[Payload]):
             if isinstance(sql, Tx):
                 return add(sql)
         raise UsageError("An item of a period cannot join Django's transaction; enqueue it without a session")
-
-
-def _random_key() -> str:
-    return os.urandom(16).hex()

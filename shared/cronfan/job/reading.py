@@ -65,7 +65,7 @@ class Reading(JobBase, Generic[Payload, Result]):
     async def get_async(
         self, key: Key | None = None, period: str | None = None, *, id: int | None = None
     ) -> ItemInfo[Payload, Result] | None:
-        return await asyncio.to_thread(self.get, key, period, id=id)
+        return await self._app._off_loop(lambda: self.get(key, period, id=id))
 
     def wait(
         self,
@@ -90,7 +90,7 @@ class Reading(JobBase, Generic[Payload, Result]):
         timeout: Duration | None = None,
     ) -> ItemInfo[Payload, Result]:
         waiter = _Waiter(self, key, period, id, timeout)
-        while (item := await asyncio.to_thread(waiter.look)) is None:
+        while (item := await self._app._off_loop(waiter.look)) is None:
             await asyncio.sleep(waiter.pause)
         return item
 

@@ -31,7 +31,7 @@ class Scheduling(Enqueueing[Payload]):
         session: object = None,
     ) -> None:
         """Create or replace a schedule. Each due time becomes one item, in the group of this name."""
-        self._refuse_fed()
+        self._check_rules()
         timetable, name = define_schedule(schedule, timezone, catch_up), _name(name)
         _, stored = self._encode(name, payload)
         with callers_transaction(self._app.database, session, single_row=False) as sql:

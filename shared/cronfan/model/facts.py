@@ -117,6 +117,15 @@ class BlockedGroup:
 
 
 @dataclass(frozen=True)
+class RejectedInput:
+    """The rows of the inbox that could not become items: how many, and the oldest one's time and reason."""
+
+    count: int
+    since: datetime
+    reason: str
+
+
+@dataclass(frozen=True)
 class Holding:
     """The running items of one job in one worker process."""
 
@@ -163,7 +172,7 @@ class JobFacts:
     hold: Provider | None = None
     blocked_groups: Sequence[BlockedGroup] = ()
     intake_due_at: datetime | None = None
-    """Since when a change or a run-time schedule has waited for the leader to make its item."""
+    """Since when a row of the inbox, a change or a run-time schedule has waited for the leader to make its item."""
     admission_due_at: datetime | None = None
     """Since when a group has waited to be looked at."""
 
@@ -177,3 +186,4 @@ class Facts:
     old_processes: Sequence[str] = ()
     """The names of the leader and the workers, if they run the previous release."""
     lease_ended_at: datetime | None = None
+    rejected_input: RejectedInput | None = None

@@ -19,6 +19,9 @@ class _UndefinedName(ConfigError):
 
 
 class Handler:
+    transaction: Callable[[Callable[[], None], Callable[[Any], bool]], bool] | None = None
+    """With Django's `atomic=True`: runs the call and then the completion in one transaction. True if that commits."""
+
     def __init__(
         self,
         job: str,

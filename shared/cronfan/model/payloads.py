@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -126,6 +127,12 @@ class PayloadCodec:
     def _mismatch(self, error: ValidationError) -> str:
         problems = (f"{_dotted(problem['loc'])}: {problem['msg']}".removeprefix(": ") for problem in error.errors()[:5])
         return f"the {self._noun} does not fit the handler's {error.title}: {'; '.join(problems)}"
+
+
+@cache
+def any_json() -> PayloadCodec:
+    """For a payload whose handler is not at hand. It checks only the size, the depth and the numbers."""
+    return PayloadCodec(Any)
 
 
 def _dotted(path: tuple[object, ...]) -> str:

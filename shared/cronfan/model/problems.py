@@ -27,6 +27,7 @@ class Kind(StrEnum):
     NO_WORKER = "no_worker"
     BLOCKED_GROUP = "blocked_group"
     DEAD_ITEMS = "dead_items"
+    REJECTED_INPUT = "rejected_input"
     STALE = "stale"
     OLD_PROCESS = "old_process"
     ORPHANED = "orphaned"
@@ -75,6 +76,9 @@ def _of_system(facts: Facts) -> Iterator[Problem]:
         yield Problem(Kind.NO_LEADER, None, facts.lease_ended_at, message, command_line("scheduler"))
     if not _any_shared(facts.processes):
         yield Problem(Kind.NO_WORKER, None, None, "No worker is alive, so no item runs.", command_line("worker"))
+    if rejected := facts.rejected_input:
+        message = f"{counted(rejected.count, 'row')} of the inbox could not become items. The first: {rejected.reason}"
+        yield Problem(Kind.REJECTED_INPUT, None, rejected.since, message, command_line("inbox"))
 
 
 def _of_job(facts: Facts, name: str, processes: Sequence[Process], now: datetime) -> Iterator[Problem]:

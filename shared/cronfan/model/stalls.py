@@ -177,7 +177,7 @@ class Stalls:
             steps.append((None, _latest(job.plan_due_at, movement.run_created_at), "plan the periods that are due"))
         if job.intake_due_at:
             since = _latest(job.intake_due_at, movement.called_at)
-            steps.append((None, since, "make the items of changes or run-time schedules"))
+            steps.append((None, since, "make the items of the inbox, of changes or of run-time schedules"))
         if job.admission_due_at:
             steps.append((None, _latest(job.admission_due_at, movement.called_at), "let in the items of groups"))
         for period, ready_at, step in () if job.error else steps:

@@ -15,7 +15,7 @@ from cronfan.store.tables import audit
 class Actor(NamedTuple):
     name: str
     via: str
-    """`cli`, `web` or `python`, or `leader` for what the leader finishes unasked."""
+    """`cli`, `web`, `api` or `python`, or `leader` for what the leader finishes unasked."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sqlalchemy import and_, case, func, or_, select
 from cronfan.model.facts import FailedRun, Failures, Holding, Movement, OpenRun, OpenRuns, SourceScan
 from cronfan.model.item_states import ItemState, Lane
 from cronfan.model.run_states import Counts, Phase, RunState
-from cronfan.store import changes, outbox
+from cronfan.store import changes, inbox, outbox
 from cronfan.store.db.transaction import Tx, from_row
 from cronfan.store.runs import DRAINED
 from cronfan.store.tables import activity, audit, group_checks, items, jobs, progress, runs, schedules
@@ -46,14 +46,14 @@ def movements(tx: Tx, names: Collection[str]) -> dict[str, Movement]:
 
 
 def left_to_leader(tx: Tx) -> dict[str, tuple[datetime | None, datetime | None]]:
-    """By job: since when a change or a run-time schedule has been due, and since when the check of a group has."""
+    """By job: since when something has waited to become an item, and since when a group has waited for its check."""
     times = schedules.c.next_at, group_checks.c.due_at
     firsts = [_first(select(time).where(time.table.c.job == jobs.c.name).order_by(time)) for time in times]
-    found = {}
+    found, inserted = {}, dict(filter(None, [inbox.oldest_waiting(tx)]))
     for name, *due_times in tx.execute(select(jobs.c.name, changes.FIRST_READY_AT, *firsts)):
         change, schedule, check = (time if time and time <= tx.now else None for time in due_times)
-        if change or schedule or check:
-            found[name] = min(filter(None, [change, schedule]), default=None), check
+        if (intake := min(filter(None, [change, schedule, inserted.get(name)]), default=None)) or check:
+            found[name] = intake, check
     return found
 
 

@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import product
-from typing import Any, TypedDict
+from typing import Any
 
 from sqlalchemy import func, select, union_all
+from typing_extensions import TypedDict
 
 from cronfan.model.item_states import PARKED, InputState, ItemState
 from cronfan.store.counting import AtLeast, Cap, in_index_order, item_beyond
@@ -259,3 +260,9 @@ def _matching(tx: Tx, query: Any, match: Filter, state: ItemState) -> Any:
     if match.exact_error is not None:
         query = query.where(tx.dialect.exactly(c.last_error) == tx.dialect.exactly(match.exact_error))
     return query
+
+
+def last_worker(tx: Tx, item_id: int) -> int | None:
+    """The id of the worker process that claimed the item last."""
+    worker_id: int | None = tx.execute(select(items.c.worker_id).where(items.c.id == item_id)).scalar()
+    return worker_id

@@ -97,6 +97,10 @@ def read_or_default(stored: str) -> Definition:
         return Definition()
 
 
+def definitions(tx: Tx) -> dict[str, Definition]:
+    return {name: read_or_default(stored) for name, stored in tx.execute(select(jobs.c.name, jobs.c.definition))}
+
+
 def due(tx: Tx) -> list[str]:
     return list(tx.timed(DUE).scalars())
 

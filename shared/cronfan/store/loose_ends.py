@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import or_, select
 
-from cronfan.store import admission, changes, jobs, links, new_inputs, repairs, runs, schedules, upgrades
+from cronfan.store import admission, changes, inbox, jobs, links, new_inputs, repairs, runs, schedules, upgrades
 from cronfan.store.db.transaction import Tx
 
 
@@ -16,6 +16,7 @@ class LooseEnd(Enum):
     NEW_INPUT = "new input"
     FED_RUN = "fed run"
     FOLLOWER = "follower"
+    INBOX = "row of the inbox"
     CHANGE = "change"
     SCHEDULE = "schedule"
     GROUP = "group"
@@ -28,6 +29,7 @@ _QUERIES: dict[LooseEnd, Any] = {
     LooseEnd.NEW_INPUT: new_inputs.READY,
     LooseEnd.FED_RUN: runs.FED_TO_THE_END,
     LooseEnd.FOLLOWER: links.BEHIND,
+    LooseEnd.INBOX: inbox.FIRST_WAITING,
     LooseEnd.CHANGE: changes.JOBS_WITH_CHANGES,
     LooseEnd.SCHEDULE: schedules.JOBS_WITH_DUE_SCHEDULES,
     LooseEnd.GROUP: admission.JOBS_WITH_DUE_CHECKS,

@@ -9,6 +9,7 @@ from sqlalchemy.exc import DBAPIError
 
 from cronfan.errors import SetupError
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
+from cronfan.store import tables
 from cronfan.store.db.database import Database
 from cronfan.store.db.faults import Fault, fault_of, is_missing_table, is_refusal
 
@@ -47,6 +48,14 @@ def check(database: Database) -> None:
     if found is None or found < REVISION:
         problem = "has no cronfan tables" if found is None else f"is at cronfan's revision {found}, not {REVISION}"
         raise SetupError(f"The database {problem}: run `cronfan migrate`")
+
+
+def empty(database: Database) -> None:
+    """Forget all jobs and their work, as between two tests."""
+    with database.write() as tx:
+        for table in tables.metadata.sorted_tables:
+            if table is not tables.leader:
+                tx.execute(table.delete())
 
 
 def wait_until_ready(database: Database, stop: threading.Event) -> None:

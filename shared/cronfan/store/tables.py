@@ -9,6 +9,7 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Double,
+    Identity,
     Index,
     Integer,
     MetaData,
@@ -19,7 +20,7 @@ from sqlalchemy import (
 
 from cronfan.model.item_states import ItemState
 from cronfan.model.run_states import RunState
-from cronfan.store.types import ExactText, LongText, RowId, UtcTime, word
+from cronfan.store.types import ExactText, InsertTime, LongText, RowId, UtcTime, word
 
 metadata = MetaData()
 
@@ -397,4 +398,23 @@ schedules = Table(
     Column("plan_cursor", LongText, nullable=False),
     Column("next_at", UtcTime, nullable=False),
     Index("cronfan_schedules_due", "job", "next_at"),
+)
+
+# Its first columns take any text, so that a wrong value fails only its row, and not the transaction that inserts it.
+inbox = Table(
+    "cronfan_inbox",
+    metadata,
+    # Unlike a serial column, an identity needs no grant on its sequence.
+    Column("id", RowId, Identity(), primary_key=True),
+    Column("job", LongText, nullable=False),
+    Column("item_key", LongText),
+    Column("payload", LongText),
+    Column("item_group", LongText),
+    Column("run_at", UtcTime),
+    Column("again", Boolean),
+    Column("created_at", UtcTime, nullable=False, server_default=InsertTime()),
+    _flag("rejected"),
+    Column("reason", LongText),
+    Index("cronfan_inbox_in_order", "rejected", "id"),
+    sqlite_autoincrement=True,
 )

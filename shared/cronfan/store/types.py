@@ -1,9 +1,13 @@
 """Column types that behave alike on every database."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import BigInteger, DateTime, Dialect, Integer, String, Text, TypeDecorator
 from sqlalchemy.dialects import mysql
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import TypeEngine
 
 _MYSQL = ("mysql", "mariadb")
@@ -56,3 +60,15 @@ def word(length: int) -> TypeEngine[str]:
 
 def as_utc(value: datetime) -> datetime:
     return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+class InsertTime(FunctionElement[datetime]):
+    """The default of a `UtcTime` column in a table that other programs insert into."""
+
+    inherit_cache = True
+
+
+@compiles(InsertTime)
+def _compile_insert_time(_: InsertTime, compiler: SQLCompiler, **options: Any) -> str:
+    functions = {"postgresql": "clock_timestamp()", "sqlite": "CURRENT_TIMESTAMP"}
+    return functions.get(compiler.dialect.name, "(UTC_TIMESTAMP(6))")

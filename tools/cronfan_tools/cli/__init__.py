@@ -8,6 +8,7 @@ from cronfan_tools.cli import (
     amending,
     checking,
     crontab,
+    inbox,
     reading,
     records,
     schedules,
@@ -42,7 +43,7 @@ for look in (
 cli.command("next", cls=Command, rich_help_panel="Look")(upcoming.next_times)
 for act in (starting.run, starting.backfill, starting.enqueue, steering.cancel, steering.pause, steering.resume):
     cli.command(cls=Command, rich_help_panel="Act")(act)
-for repair in (steering.retry, amending.rescan, amending.redo, amending.dismiss):
+for repair in (steering.retry, amending.rescan, amending.redo, amending.dismiss, inbox.inbox):
     cli.command(cls=Command, rich_help_panel="Repair")(repair)
 
 

@@ -7,8 +7,8 @@ import typer
 from cronfan.admin import amendments
 from cronfan.admin.actors import actor
 from cronfan.admin.amendments import Amendment, Consequence, Followers
-from cronfan.admin.reports import plain
 from cronfan.errors import UsageError
+from cronfan_tools import shapes
 from cronfan_tools.cli.app_option import AppOption, ready_app
 from cronfan_tools.cli.options import (
     By,
@@ -58,7 +58,7 @@ def redo(
     done = amendments.redo(loaded, chosen, followers=named, everything=everything, dry_run=dry_run, by=who)
     wanted = "stale item" if stale else "done item"
     if as_json:
-        print_json(plain(done) | {"dry_run": dry_run})
+        print_json(shapes.extended(shapes.Amended, done, dry_run=dry_run))
     elif done.items:
         periods = f" for {listed(done.periods)}" if done.periods else ""
         verb = "Would redo" if dry_run else "Redoing"
@@ -94,7 +94,7 @@ def rescan(
     loaded = ready_app(app)
     done = amendments.rescan(loaded, job, period_key(loaded, job, period), dry_run=dry_run, by=actor(by, "cli"))
     if as_json:
-        print_json(plain(done) | {"dry_run": dry_run})
+        print_json(shapes.extended(shapes.Amended, done, dry_run=dry_run))
     else:
         verb = "would" if dry_run else "will"
         say(
@@ -134,7 +134,7 @@ def dismiss(
     key = period_key(loaded, job, period)
     kinds = amendments.dismiss(loaded, job, key, by=actor(by, "cli"))
     if as_json:
-        print_json({"job": job, "period": key, "dismissed": kinds})
+        print_json(shapes.Dismissed(job, key, kinds))
     elif kinds:
         what = f"the run of {job} for {key}" if key else f"the enqueued items of {job}"
         say(f"Accepted {what} as {' and '.join(kind.removesuffix('_run') for kind in kinds)}.")

@@ -14,6 +14,7 @@ from cronfan.admin.catalog import definition_of
 from cronfan.admin.status import status as read_status
 from cronfan.model.item_states import ItemState
 from cronfan.model.schedules import load_zone
+from cronfan_tools import shapes
 from cronfan_tools.cli.app_option import AppOption, ready_app
 from cronfan_tools.cli.failures import describe
 from cronfan_tools.cli.options import (
@@ -32,7 +33,6 @@ from cronfan_tools.cli.options import (
 from cronfan_tools.cli.output import mention_more, mention_unmatched, print_json, remark, say
 
 _WATCH_SECONDS = 2
-_MOST_GROUPS = 5
 
 
 def status(
@@ -46,12 +46,12 @@ def status(
         with contextlib.suppress(KeyboardInterrupt):
             _watch(loaded, as_json)
     elif as_json:
-        print_json(read_status(loaded, most_groups=_MOST_GROUPS))
+        print_json(read_status(loaded, most_groups=shapes.MOST_GROUPS))
     else:
         from cronfan_tools import terminal
         from cronfan_tools.cli import status_view
 
-        terminal.show(status_view.render(read_status(loaded, most_groups=_MOST_GROUPS)))
+        terminal.show(status_view.render(read_status(loaded, most_groups=shapes.MOST_GROUPS)))
 
 
 def _watch(app: App, as_json: bool) -> None:
@@ -65,7 +65,7 @@ def _watch(app: App, as_json: bool) -> None:
     with Live(console=screen, auto_refresh=False) if interactive else contextlib.nullcontext() as live:
         while True:
             try:
-                current = read_status(app, most_groups=_MOST_GROUPS)
+                current = read_status(app, most_groups=shapes.MOST_GROUPS)
             except DBAPIError as error:
                 # An outage is just when someone wants to keep watching.
                 if live:
@@ -170,13 +170,11 @@ def items(
     chosen = selection(loaded, job, period, key, keys_from, group, error, item_id, stale)
     found = reports.items(loaded, chosen, state=state, limit=limit + 1)
     shown = found[:limit]
-    stale_ids = reports.stale_ids(loaded, shown)
     in_full = (bool(key) or item_id is not None) if attempts is None else attempts
     # An item may be pruned between the two reads.
-    histories = [full for item in shown if (full := reports.item(loaded, item.id))] if in_full else []
+    full = [each for item in shown if (each := shapes.full_item(loaded, item.id))] if in_full else []
     if as_json:
-        rows = [reports.plain(item) | {"history": history} for item, history in histories] if in_full else shown
-        print_json([row | {"stale": row["id"] in stale_ids} for row in reports.plain(rows)])
+        print_json(full if in_full else shapes.listed_items(loaded, shown))
     elif not shown:
         say(f"No item of {job} matches.")
     else:
@@ -185,9 +183,9 @@ def items(
 
         zone = zone_of(loaded, job)
         if not in_full:
-            terminal.show(item_view.as_table(shown, stale_ids, zone))
-        for index, (item, history) in enumerate(histories):
-            terminal.show(*([""] if index else []), *item_view.in_full(item, item.id in stale_ids, history, zone))
+            terminal.show(item_view.as_table(shown, reports.stale_ids(loaded, shown), zone))
+        for index, item in enumerate(full):
+            terminal.show(*([""] if index else []), *item_view.in_full(item, item.stale, item.history, zone))
     mention_more(len(found), limit)
     if chosen.key:
         mention_unmatched(reports.unmatched_keys(loaded, chosen, state=state), "item")

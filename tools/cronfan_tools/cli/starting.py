@@ -17,6 +17,7 @@ from cronfan.errors import UsageError, did_you_mean
 from cronfan.hooks import is_hook
 from cronfan.model.run_states import RunState
 from cronfan.store import jobs, leader, schema, workers
+from cronfan_tools import shapes
 from cronfan_tools.cli.app_option import AppOption, app_reference, ready_app, users_app
 from cronfan_tools.cli.failures import describe
 from cronfan_tools.cli.options import By, DryRun, JobArgument, Json, period_key
@@ -71,7 +72,7 @@ def run(
     elif report.finished_at is None:
         mention_obstacles(loaded, job)
     if as_json:
-        print_json(reports.plain(started) | reports.plain(report))
+        print_json(shapes.extended(shapes.StartedRun, report, id=started.id, created=started.created))
     if not wait:
         return
     if report.state is RunState.FAILED:
@@ -169,7 +170,7 @@ def backfill(
     bounds = parse_moment(start, zone, now), parse_moment(end, zone, now)
     done = controls.backfill(loaded, job, *bounds, dry_run=dry_run, by=actor(by, "cli"))
     if as_json:
-        print_json(reports.plain(done) | {"dry_run": dry_run})
+        print_json(shapes.extended(shapes.Backfilled, done, dry_run=dry_run))
     elif not done.created and not done.existing:
         say(f"{job} has no past scheduled time in that range.")
     else:
@@ -207,7 +208,7 @@ def enqueue(
     # So that `status` without the app lists the job, even before any service has run.
     loaded.database.transact(lambda tx: jobs.introduce(tx, {job: loaded.definitions()[job]}))
     if as_json:
-        print_json({"id": stored.id, "created": stored.created})
+        print_json(shapes.EnqueuedItem(*stored))
     elif again:
         say(f"Noted the change. The scheduler has {job} run for that key, with this payload.")
     elif stored.created:

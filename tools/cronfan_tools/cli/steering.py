@@ -7,9 +7,9 @@ import typer
 
 from cronfan.admin import controls, repairs
 from cronfan.admin.actors import actor
-from cronfan.admin.reports import plain
 from cronfan.errors import UsageError
 from cronfan.model.item_states import ItemState
+from cronfan_tools import shapes
 from cronfan_tools.cli.app_option import AppOption, ready_app
 from cronfan_tools.cli.options import (
     By,
@@ -58,7 +58,7 @@ def retry(
     chosen = selection(loaded, job, period, key, keys_from, group, error, item_id)
     done = repairs.retry(loaded, chosen, state=ItemState(state), dry_run=dry_run, by=actor(by, "cli"))
     if as_json:
-        print_json(plain(done) | {"dry_run": dry_run})
+        print_json(shapes.extended(shapes.Repaired, done, dry_run=dry_run))
     elif done.items or done.periods or done.running:
         if done.items or done.periods:
             say(f"{'Would retry' if dry_run else 'Retrying'} {counted(done.items, f'{state} item')} of {job}.")
@@ -103,7 +103,7 @@ def cancel(
     done = repairs.cancel(loaded, chosen, state=only, running=running, dry_run=dry_run, by=actor(by, "cli"))
     wanted = f"{state or 'queued, running or dead'} item"
     if as_json:
-        print_json(plain(done) | {"dry_run": dry_run})
+        print_json(shapes.extended(shapes.Repaired, done, dry_run=dry_run))
     elif done.items or done.periods or done.running:
         if done.items or done.periods:
             runs = f", and {counted(len(done.periods), 'run')}: {listed(done.periods)}" if done.periods else ""
@@ -120,7 +120,7 @@ def pause(job: JobArgument, by: By = None, as_json: Json = False, app: AppOption
     """Stop a job's claims, fan-out and new runs. Running items finish, and enqueue still stores."""
     controls.pause(ready_app(app), job, by=actor(by, "cli"))
     if as_json:
-        print_json({"job": job, "paused": True})
+        print_json(shapes.Paused(job))
     else:
         say(f"Paused {job}. Running items finish. Continue with {command('resume', job)}.")
 
@@ -136,8 +136,7 @@ def resume(
     """Continue a paused job. Its owed periods follow its catch_up."""
     gap = controls.resume(ready_app(app), job, skip_missed=skip_missed, dry_run=dry_run, by=actor(by, "cli"))
     if as_json:
-        missed = gap and {"first": gap.first.key, "last": gap.last.key, "count": gap.count}
-        print_json({"job": job, "missed": missed, "skipped": bool(gap) and skip_missed, "dry_run": dry_run})
+        print_json(shapes.resumed(job, gap, skip_missed, dry_run))
         return
     say(f"{'Would resume' if dry_run else 'Resumed'} {job}.")
     if gap:

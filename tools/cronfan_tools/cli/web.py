@@ -45,7 +45,7 @@ def web(
         typer.Option(help="A name under which browsers reach it; repeatable. Default: CRONFAN_WEB_ALLOWED_HOSTS."),
     ] = None,
 ) -> None:
-    """Serve the dashboard and the Prometheus metrics."""
+    """Serve the dashboard, the JSON API and the Prometheus metrics."""
     if not _installed():
         raise CronfanError(_INSTALL)
     from cronfan_tools.web.server import Server

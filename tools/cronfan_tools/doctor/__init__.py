@@ -13,6 +13,7 @@ from cronfan.hooks import is_hook
 from cronfan.model.text import redact
 from cronfan_tools.doctor.broker import check_broker
 from cronfan_tools.doctor.database import check_database
+from cronfan_tools.doctor.django_settings import check_django
 from cronfan_tools.doctor.finding import Finding
 from cronfan_tools.doctor.services import check_services
 from cronfan_tools.terminal import text
@@ -36,6 +37,7 @@ def _findings(load: Callable[[], App]) -> Iterator[Finding]:
     yield Finding("app", "ok", f"The app loads, with {coded}." if names else "No jobs in code; using the stored ones.")
     findings, status = check_database(app)
     yield from findings
+    yield from check_django()
     if status:
         yield from check_services(app.settings, status)
         names |= {job.name for job in status.jobs} | {job for worker in status.workers for job in worker.jobs}

@@ -28,11 +28,11 @@ class Guard:
         """Stops a site that points its own name at this address. Such a site has no token to send."""
         name = _host_name(request.headers.get("host", ""))
         suffixes = tuple(host[1:] for host in self._hosts if host == "*" or host.startswith("*."))
-        if not (name and (name in self._hosts or name.endswith(suffixes))) and not self._has_bearer(request):
+        if not (name and (name in self._hosts or name.endswith(suffixes))) and not self.has_bearer(request):
             raise HTTPException(400, "This host name is not allowed. Add it with --allowed-host, or allowed_hosts.")
 
     def admits(self, request: Request) -> bool:
-        if not self.has_token or self._has_bearer(request):
+        if not self.has_token or self.has_bearer(request):
             return True
         expires, _, signature = request.cookies.get(SESSION_COOKIE, "").partition(".")
         return _same(signature, self._sign(expires)) and int(expires) > time.time()
@@ -55,7 +55,7 @@ class Guard:
         if not ours or not _same(proof, request.cookies.get(CSRF_COOKIE, "")):
             raise HTTPException(403, "This form did not come from the dashboard, or is too old. Reload and try again.")
 
-    def _has_bearer(self, request: Request) -> bool:
+    def has_bearer(self, request: Request) -> bool:
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and self.is_token(offered.encode("latin-1").decode(errors="replace"))
 

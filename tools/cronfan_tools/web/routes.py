@@ -16,6 +16,7 @@ from cronfan import App
 from cronfan.errors import CronfanError, InvalidItem, UsageError
 from cronfan_tools.metrics import registry_for
 from cronfan_tools.web import actions, pages, signing_in
+from cronfan_tools.web.api.routes import api_routes
 from cronfan_tools.web.guard import Guard
 from cronfan_tools.web.visit import Site, Visit, asset
 
@@ -45,7 +46,7 @@ def create_app(
 
     Without a token, whoever reaches it may use it. It answers under loopback's names and `allowed_hosts`.
     """
-    site = Site(app, Guard(token, read_only, allowed_hosts))
+    site = Site(app, Guard(token, read_only, allowed_hosts), registry_for(app))
 
     def route(method: str, path: str, view: View, access: Access) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -63,6 +64,7 @@ def create_app(
     return Starlette(
         routes=[
             Route("/healthz", _alive),
+            *api_routes(site),
             route("GET", "/static/{name}", _static, Access.OPEN),
             route("POST", "/sign-in", signing_in.sign_in, Access.OPEN),
             route("POST", "/sign-out", signing_in.sign_out, Access.OPEN),
@@ -138,7 +140,7 @@ def _static(visit: Visit) -> Response:
 
 def _metrics(visit: Visit) -> Response:
     encode, content_type = choose_encoder(visit.request.headers.get("accept", ""))
-    return Response(encode(registry_for(visit.app)), headers={"Content-Type": content_type})
+    return Response(encode(visit.site.metrics), headers={"Content-Type": content_type})
 
 
 def _missing(_: Visit) -> Response:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 from urllib.parse import quote, unquote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from prometheus_client import CollectorRegistry
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -70,6 +71,7 @@ def asset(name: str) -> tuple[bytes, str]:
 class Site:
     app: App
     guard: Guard
+    metrics: CollectorRegistry
     answers: LargeAnswers = field(default_factory=LargeAnswers)
     throughput_meter: ThroughputMeter = field(default_factory=ThroughputMeter)
 

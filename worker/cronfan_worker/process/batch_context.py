@@ -61,15 +61,15 @@ class BatchContext(HandlerContext):
             except Exception as error:
                 self._fail(task, error)
 
-    def _commit(self) -> None:
-        if not self._must_repeat and (rest := [task for task in self._batch if task not in self._errors]):
-            self._commit_with(rest)
+    @property
+    def _to_complete(self) -> Sequence[Task]:
+        return [] if self._must_repeat else [task for task in self._batch if task not in self._errors]
 
     def _fail(self, task: Task, error: BaseException) -> None:
         if self._closed:
             raise UsageError("An item cannot be failed after its handler has returned")
         self._errors.setdefault(task, error)
-        self._must_repeat |= self._open_session is not None
+        self._must_repeat |= self._open_session is not None or task.origin.job._handler.transaction is not None
 
 
 class _Item(BatchItem):

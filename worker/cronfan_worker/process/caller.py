@@ -128,6 +128,12 @@ class Caller:
         return outcome(ending, error_text(error), traceback_text(error), snooze=endings.PAUSE_SECONDS)
 
     def _call_handler(self, ctx: HandlerContext) -> None:
+        if ctx._task.origin.job._handler.transaction:
+            ctx._call_atomically(partial(self._call_and_keep_result, ctx))
+        else:
+            self._call_and_keep_result(ctx)
+
+    def _call_and_keep_result(self, ctx: HandlerContext) -> None:
         result = ctx._call_handler()
         ctx._exit_if_forked(None)
         if result is not None and inspect.isawaitable(result):

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -81,13 +81,32 @@ class HandlerContext(Context):
         if (job := self._task.origin.job).definition.result:
             self._task.result = job._handler.result_codec.encode(result)
 
+    @property
+    def _to_complete(self) -> Sequence[Task]:
+        """After the handler has returned: the items that its writes are to commit with. With none, they roll back."""
+        return self._tasks
+
     def _commit(self) -> None:
         """The session's writes, if there are any, together with the completion."""
-        self._commit_with(self._tasks)
+        if (tasks := self._to_complete) and (committed := self._session.commit(partial(complete, tasks))) is not None:
+            self._note_commit(tasks, committed)
 
-    def _commit_with(self, tasks: Sequence[Task]) -> None:
-        if (committed := self._session.commit(partial(complete, tasks))) is None:
-            return
+    def _call_atomically(self, call: Callable[[], None]) -> None:
+        """In the app's own transaction, which then completes the item."""
+        transaction = self._task.origin.job._handler.transaction
+        assert transaction is not None
+        with ExitStack() as waiting_for_lock:
+            waiting_for_lock.enter_context(self._pause_timeout())
+
+            def begun() -> None:
+                waiting_for_lock.close()
+                call()
+
+            committed = transaction(begun, lambda tx: bool(self._to_complete) and complete(self._to_complete, tx))
+        if tasks := self._to_complete:
+            self._note_commit(tasks, committed)
+
+    def _note_commit(self, tasks: Sequence[Task], committed: bool) -> None:
         if not committed:
             log.warning("The item was stopped or given to another worker, so its writes were rolled back")
         for task in tasks:
@@ -104,6 +123,8 @@ class HandlerContext(Context):
             raise UsageError("ctx.session would block the event loop: use `await ctx.with_session(function)`")
         if self._closed or os.getpid() != self._pid:
             raise UsageError("ctx.session cannot be used after its handler has returned, or in a forked process")
+        if self._task.origin.job._handler.transaction:
+            raise UsageError("With atomic=True, write through Django: ctx.session would be a second transaction")
         return self._session.get()
 
     async def with_session(self, function: Callable[[Session], T]) -> T:

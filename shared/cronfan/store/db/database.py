@@ -38,6 +38,9 @@ _timeout: ContextVar[float | None] = ContextVar("cronfan_database_timeout", defa
 class Database:
     """`owner` is the id of a service's process, `clock` replaces the time in tests, `create` allows a new file."""
 
+    any_thread = True
+    """False if the threads of this process would not see each other's writes."""
+
     def __init__(
         self, settings: Settings, *, owner: int | None = None, clock: Clock | None = None, create: bool = False
     ) -> None:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from cronfan.errors import ConnectionLost
 from cronfan.model.item_states import Ending
 from cronfan.store.db.database import Database
 from cronfan.store.db.sessions import CompletionConflict
@@ -23,6 +24,6 @@ def ending_of(database: Database, error: BaseException, began: float, first_atte
     elif database.is_outage(error, since=began):
         refused = database.outages.last_refusal >= began
     else:
-        return Ending.FAILED
+        return Ending.INTERRUPTED if isinstance(error, ConnectionLost) else Ending.FAILED
     now = database.clock() if database.clock else datetime.now(UTC)
     return Ending.SNOOZED if refused and now - first_attempt_at < _LONGEST_OUTAGE else Ending.INTERRUPTED

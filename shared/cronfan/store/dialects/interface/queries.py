@@ -104,6 +104,10 @@ class Queries(ABC):
     def byte_length(self, long_text: Any) -> Any:
         return func.length(cast(long_text, LargeBinary))
 
+    def utf8(self, text: Any) -> Any:
+        """The text's bytes."""
+        return cast(text, LargeBinary)
+
     def delete(self, table: Table, ids: Collection[int]) -> Executable:
         return table.delete().where(self.is_in(table.primary_key.columns[0], ids))
 

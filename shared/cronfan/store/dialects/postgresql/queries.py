@@ -123,6 +123,9 @@ class PostgreSQLQueries(Queries):
     def byte_length(self, long_text: Any) -> Any:
         return func.octet_length(long_text)
 
+    def utf8(self, text: Any) -> Any:
+        return func.convert_to(text, "UTF8")
+
     def claim(self, sql: PlainSql, may_run: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
         ids = parameters["ids"]
         take = _TAKE_FROM_OUTBOX if ids is None else _TAKE_BY_ID

@@ -1,4 +1,7 @@
-"""Add stored repairs, the audit trail, and what pipelines and flow control need. Processes of format 1 keep running."""
+"""Add stored repairs, the audit trail, the inbox, and what pipelines and flow control need.
+
+Processes of format 1 keep running.
+"""
 
 import json
 from datetime import UTC, datetime
@@ -7,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from cronfan.store.types import ExactText, LongText, RowId, UtcTime, word
+from cronfan.store.types import ExactText, InsertTime, LongText, RowId, UtcTime, word
 
 revision = "0002"
 down_revision = "0001"
@@ -79,6 +82,17 @@ def upgrade() -> None:
         sa.Column("failures", sa.BigInteger, nullable=False, server_default=sa.text("0")),
         *_optional(failing_since=UtcTime),
     )
+    _create(
+        "cronfan_inbox",
+        sa.Column("id", RowId, sa.Identity(), primary_key=True),
+        *_required(job=LongText),
+        *_optional(item_key=LongText, payload=LongText, item_group=LongText, run_at=UtcTime, again=sa.Boolean),
+        sa.Column("created_at", UtcTime, nullable=False, server_default=InsertTime()),
+        *_flags("rejected"),
+        *_optional(reason=LongText),
+        sa.Index("cronfan_inbox_in_order", "rejected", "id"),
+        sqlite_autoincrement=True,
+    )
     links = _create(
         "cronfan_links",
         sa.Column("parent", JOB, primary_key=True),
@@ -100,9 +114,6 @@ def _link_stored_followers(links: sa.Table) -> None:
         if parent:
             link = {"parent": parent, "follower": name, "kind": "after", "created_at": now, "checked_until": now}
             connection.execute(links.insert().values(link))
-
-
-# MySQL commits each statement, so these two pass over what an interrupted migration has left behind.
 
 
 def _add_flow_control() -> None:
@@ -144,6 +155,9 @@ def _add_flow_control() -> None:
         *_required(planned_timetable=LongText, plan_cursor=LongText, next_at=UtcTime),
         sa.Index("cronfan_schedules_due", "job", "next_at"),
     )
+
+
+# MySQL commits each statement, so these two pass over what an interrupted migration has left behind.
 
 
 def _add(table: str, *columns: sa.Column[Any]) -> None:

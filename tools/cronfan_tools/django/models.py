@@ -1,0 +1,1 @@
+"""Django sends post_migrate only for apps that have this module."""
