@@ -116,11 +116,13 @@ def _rejected(row_id: int | None) -> list[Any]:
 
 def _as_bytes(tx: Tx, payload_bytes: int) -> Any:
     """A driver would fail the whole query on one text that is not UTF-8, or on one time that Python cannot hold."""
-    texts = {name: _c[name] for name in ("job", "item_key", "payload", "item_group")}
-    columns = (
-        func.substr(tx.dialect.utf8(text), 1, payload_bytes if name == "payload" else _SHORT_BYTES).label(name)
-        for name, text in (texts | {"run_at": cast(_c.run_at, Text)}).items()
-    )
+
+    def start(name: str, text: Any, size: int = _SHORT_BYTES) -> Any:
+        # SQLite's substr gives NULL for no bytes.
+        return func.coalesce(func.substr(tx.dialect.utf8(text), 1, size), tx.dialect.utf8(text)).label(name)
+
+    columns = [start("job", _c.job), start("item_key", _c.item_key), start("payload", _c.payload, payload_bytes)]
+    columns += [start("item_group", _c.item_group), start("run_at", cast(_c.run_at, Text))]
     return select(_c.id, *columns, _c.again, _c.created_at, _c.reason).order_by(_c.id)
 
 
