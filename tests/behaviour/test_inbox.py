@@ -1,6 +1,5 @@
 """Rows that other programs insert into cronfan_inbox."""
 
-
 from pydantic import BaseModel
 
 from cronfan import Retry

@@ -198,7 +198,7 @@ def test_a_handler_that_reports_progress_does_not_count_as_hung(app, stage, prob
 
 
 def test_a_leader_that_holds_its_lease_and_does_nothing(app, stage, problems):
-    app.job("hourly", schedule="30 * * * *")(lambda ctx: None)
+    app.job("hourly", schedule="30 * * * *", catch_up="all")(lambda ctx: None)
     app.job("manual")(lambda ctx: None)
 
     @app.job("drained")

@@ -94,7 +94,7 @@ def test_repeating_a_killed_redo_redoes_nothing_twice(app, stage, monkeypatch):
 
     with killed_after(harness.database, 3):
         shop.bill.redo(FEBRUARY, followers="none")
-    harness._run_items()
+    harness._run_batch("bill", None)
     assert shop.effects("bill", 1) == [8, 9, 10]
     assert shop.bill.redo(FEBRUARY, followers="none").items == 10
     harness.drain()

@@ -50,7 +50,8 @@ def test_no_leader_a_job_with_no_worker_and_mixed_transports(doctor, cronfan, ne
     said = doctor("workers", **settings)
     assert said.startswith("problem: unserved: no worker.") and said.endswith("`cronfan worker --jobs unserved`.")
     assert "problem: Some workers use RabbitMQ" in doctor("transport", **settings)
-    assert "3 problems." in cronfan("doctor", **settings).out
+    # Some versions of SQLite get a warning.
+    assert cronfan("doctor", **settings).out.endswith(("3 problems.\n", "3 problems, 1 warning.\n"))
 
 
 def test_listen_is_deaf_behind_pgbouncer(doctor, new_database, shared_server):

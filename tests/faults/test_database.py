@@ -48,7 +48,7 @@ def test_a_database_restart_under_load_uses_no_attempt_and_shows_in_health(deplo
         settings = load_settings(database_url=url, health_dir=system.folder, lease_seconds=6)
 
         def wait_for_health(healthy):
-            expected = [("scheduler", healthy), ("worker", healthy)]
+            expected = [(role, healthy) for role in ("scheduler", "supervisor", "worker")]
             system.wait_for(lambda: [(each.role, each.healthy) for each in progress(settings)] == expected)
 
         system.start("scheduler")

@@ -150,7 +150,7 @@ FREEZE_WHILE_PLANNING = """
 if IN_SERVICE:
     @event.listens_for(Engine, "after_cursor_execute")
     def freeze(connection, cursor, statement, *_):
-        if "INSERT INTO cronfan_runs" in statement and take_flag("freeze"):
+        if "INSERT INTO cronfan_runs" in statement.replace("public.", "") and take_flag("freeze"):
             note("frozen")
             os.kill(os.getpid(), signal.SIGSTOP)
             wait_for_flag("thawed")
@@ -259,7 +259,7 @@ def test_on_finish_and_after_fire_once_though_leaders_die_around_the_commit(depl
         if os.environ.get("DIE") == "before":
             @event.listens_for(Engine, "after_cursor_execute")
             def die(connection, cursor, statement, *_):
-                if "INSERT INTO cronfan_runs" in statement:
+                if "INSERT INTO cronfan_runs" in statement.replace("public.", ""):
                     os.kill(os.getpid(), signal.SIGKILL)
 
         if os.environ.get("DIE") == "after":

@@ -99,7 +99,9 @@ def test_a_source_s_items_arrive_as_variables_and_credentials_do_not(app, cronfa
     assert {name: value for name, value in seen["7"].items() if name.upper().startswith(("CRONFAN_", "SHOP_"))} == {
         "CRONFAN_JOB": "show",
         "CRONFAN_KEY": "7",
+        "CRONFAN_GROUP": "",
         "CRONFAN_ATTEMPT": "1",
+        "CRONFAN_GENERATION": "0",
         "CRONFAN_PAYLOAD": '{"name":"Žofie"}',
         "CRONFAN_PERIOD": "2026-03",
         "CRONFAN_PERIOD_START": "2026-03-01T00:00:00+01:00",

@@ -190,7 +190,7 @@ class Dispatcher:
 
         began = time.monotonic()
         try:
-            result = self.transport.take(job.name, job.definition.batch or size, claim)
+            result = self.transport.take(job.name, self.store.batch_size(job) or size, claim)
         except Exception:
             # If it waited in vain for a lock on this job's limit, the other jobs now get their share of the time.
             now = time.monotonic()

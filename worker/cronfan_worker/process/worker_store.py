@@ -67,6 +67,10 @@ class WorkerStore:
 
         self._database.transact(store)
 
+    def batch_size(self, job: Job[Any]) -> int | None:
+        """An isolated item has a call to itself."""
+        return job.definition.batch and (1 if self._isolated else job.definition.batch)
+
     def claim(self, job: Job[Any], limit: int, ids: Sequence[int] | None) -> tuple[Claim, list[Task]]:
         """`limit` counts calls. A job with `batch` gets one at most."""
         since, until = self._bookmarks.pop(job.name, (None, 0.0))
@@ -74,9 +78,9 @@ class WorkerStore:
             since, until = None, time.monotonic() + _BOOKMARK_SECONDS
         scope, limited = job.definition.scope(job.name), job.definition.limited
         request = claims.Request(job.name, self._worker_id, new_id(), limit, self._isolated, ids, since, scope)
-        if batch := job.definition.batch:
-            size, wait = (1, 0) if self._isolated else (batch, job.definition.batch_wait)
-            request = replace(request, limit=min(limit, 1), batch=size, batch_wait=wait)
+        if batch := self.batch_size(job):
+            wait = 0 if self._isolated else job.definition.batch_wait
+            request = replace(request, limit=min(limit, 1), batch=batch, batch_wait=wait)
         with self._database.write() if limited or batch else self._database.write_once() as tx:
             claim = self._claim(tx, request)
             # Read afresh, on the claim's connection: after a restore or a failover, an id can be another run's.
