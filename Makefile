@@ -52,10 +52,10 @@ compiled: $(INSTALLED)
 	@$(BIN)/python -m compileall -q shared scheduler worker tools
 
 test: compiled
-	$(BIN)/pytest -n 3 -m "not long" $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not long" $(ARGS)
 
 test-long: compiled
-	$(BIN)/pytest -n 3 -m long $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m long $(ARGS)
 
 test-compat: PYTHON = python3.13
 test-compat: VENV = .venv-compat

@@ -1,7 +1,6 @@
 """The shortcuts for many due jobs, for an idle leader and for large backlogs give the same results as the long way."""
 
 import logging
-from datetime import timedelta
 
 from cronfan import Item
 from cronfan.runtime.reconnect import ThrottledLog
@@ -33,13 +32,15 @@ def test_the_leader_is_idle_only_while_nothing_is_due(app, stage):
     job = app.job("hourly", schedule="@hourly", catch_up="all")(lambda ctx: None)
     cronfan = stage(app, now="2026-03-10T12:30:00Z")
 
-    def is_idle(later=timedelta()):
+    def is_idle():
         with cronfan.database.read() as tx:
-            tx.now += later
-            return loose_ends.leader_is_idle(tx)
+            return not any(loose_ends.leaders_work(tx))
 
     cronfan.drain()
-    assert is_idle() and not is_idle(timedelta(hours=1))
+    assert is_idle()
+    cronfan.advance(hours=1, outage=True)
+    assert not is_idle()
+    cronfan.drain()
     job.run(period="extra")
     assert not is_idle()
     cronfan.drain()

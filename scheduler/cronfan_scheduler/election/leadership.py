@@ -100,15 +100,13 @@ class Leadership:
             return not self.term.ended.wait(seconds)
 
     def _advance_runs(self) -> None:
-        with self.term.database.read() as tx:
-            idle = loose_ends.leader_is_idle(tx)
-        if idle:
-            self._scanners.tend(wanted=[])
-            return
         busy_until = 0.0
         while True:
-            results = [self._try(doing, partial(step, self.term, self._error_log)) for doing, step in PASSES]
-            results.append(self._try("fan out", self._scanners.tend))
+            with self.term.database.read() as tx:
+                work = loose_ends.leaders_work(tx)
+            passes = PASSES if work.for_passes else ()
+            results = [self._try(doing, partial(step, self.term, self._error_log)) for doing, step in passes]
+            results.append(self._try("fan out", partial(self._scanners.tend, None if any(work) else [])))
             if any(results):
                 busy_until = time.monotonic() + _BUSY_FOR_SECONDS
             if time.monotonic() >= busy_until or not self._pause(_BUSY_PAUSE_SECONDS):

@@ -1,7 +1,7 @@
 """Work that others have left for the leader, on purpose or by dying. One statement asks for all of it."""
 
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import or_, select
 
@@ -35,13 +35,20 @@ _QUERIES: dict[LooseEnd, Any] = {
     LooseEnd.GROUP: admission.JOBS_WITH_DUE_CHECKS,
 }
 _ANY = select(*(query.exists() for query in _QUERIES.values()))
-_RUNS_TO_ADVANCE = jobs.DUE, runs.STARTABLE, runs.FANNING_OUT, runs.TO_FINISH
-_IDLE = select(~or_(*(query.order_by(None).exists() for query in (*_RUNS_TO_ADVANCE, *_QUERIES.values()))))
+_FOR_PASSES = jobs.DUE, runs.STARTABLE, runs.TO_FINISH, *_QUERIES.values()
+_WORK = select(
+    or_(*(query.order_by(None).exists() for query in _FOR_PASSES)), runs.FANNING_OUT.order_by(None).exists()
+)
 
 
-def leader_is_idle(tx: Tx) -> bool:
-    """Whether there is no loose end, and no run to plan, start, scan or finish either."""
-    return bool(tx.timed(_IDLE).scalar())
+class Work(NamedTuple):
+    for_passes: bool
+    """There is a loose end, or a run to plan, start or finish."""
+    for_scanners: bool
+
+
+def leaders_work(tx: Tx) -> Work:
+    return Work(*map(bool, tx.timed(_WORK).one()))
 
 
 def find(tx: Tx, limit: int) -> dict[LooseEnd, list[Any]]:
