@@ -25,10 +25,10 @@ CREATE TABLE cronfan_attempts (
 	exit_code INTEGER,
 	output TEXT
 );
-INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1.05887000017901300452e-04,'Reject: no address','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1.15160999939689645543e-04,'Reject: no address','Traceback (most recent call last):
 cronfan.errors.Reject: no address
 ',NULL,NULL);
-INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.05486999927961733192e-04,'TimeoutError: no answer','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.12367000156154972501e-04,'TimeoutError: no answer','Traceback (most recent call last):
 TimeoutError: no answer
 ',NULL,NULL);
 CREATE TABLE cronfan_audit (
@@ -64,10 +64,10 @@ CREATE TABLE cronfan_durations (
 	seconds DOUBLE NOT NULL,
 	PRIMARY KEY (job, up_to_ms)
 );
-INSERT INTO "cronfan_durations" VALUES('expire',1,1,1.19928999993135221302e-04);
-INSERT INTO "cronfan_durations" VALUES('invoices',1,3,3.14756999841847573406e-04);
-INSERT INTO "cronfan_durations" VALUES('quotes',1,1,4.88236000137476366944e-04);
-INSERT INTO "cronfan_durations" VALUES('sync',1,1,9.46909999584022443741e-05);
+INSERT INTO "cronfan_durations" VALUES('expire',1,1,1.24554999956671963445e-04);
+INSERT INTO "cronfan_durations" VALUES('invoices',1,3,3.56350000174643355421e-04);
+INSERT INTO "cronfan_durations" VALUES('quotes',1,1,3.84572000029947957955e-04);
+INSERT INTO "cronfan_durations" VALUES('sync',1,1,1.07569000192597741261e-04);
 CREATE TABLE cronfan_group_checks (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	job VARCHAR(120) NOT NULL,
@@ -119,19 +119,19 @@ CREATE TABLE cronfan_items (
 	"key" VARCHAR(255) NOT NULL,
 	payload TEXT NOT NULL,
 	last_error TEXT,
-	trace TEXT, generation INTEGER DEFAULT 0 NOT NULL, stopping BOOLEAN DEFAULT 0 NOT NULL, no_input BOOLEAN DEFAULT 0 NOT NULL, result TEXT, redo_followers TEXT, item_group VARCHAR(255), own_period TEXT, again_from INTEGER, noted_recoveries INTEGER,
+	trace TEXT, generation INTEGER DEFAULT 0 NOT NULL, stopping BOOLEAN DEFAULT 0 NOT NULL, no_input BOOLEAN DEFAULT 0 NOT NULL, result TEXT, redo_followers TEXT, item_group VARCHAR(255), own_period TEXT, again_from INTEGER, noted_recoveries INTEGER, cause VARCHAR(12),
 	CONSTRAINT cronfan_items_state CHECK (state IN ('queued', 'running', 'done', 'dead', 'cancelled'))
 );
-INSERT INTO "cronfan_items" VALUES(1,4,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(2,1,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(3,5,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(4,2,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(5,2,NULL,4904233652442944247,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','acbbe6d5623049eab25a5f0345afebc6','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(7,6,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'offers','queued','spring','{"cents":1250}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','f515c83c3c7e43e9913e07cacbcb1e1a','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(9,3,NULL,4904233652442944247,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(10,0,NULL,NULL,'2026-03-01 01:10:05.000000','2026-03-01 03:10:05.000000',NULL,NULL,NULL,0,0,0,0,'export','queued','order-7','{"order":7}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(1,4,NULL,326324820482448059,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(2,1,NULL,326324820482448059,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(3,5,NULL,326324820482448059,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(4,2,NULL,326324820482448059,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,'b06a2a4b7503');
+INSERT INTO "cronfan_items" VALUES(5,2,NULL,326324820482448059,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','25bcd25f8f874b0688e9b9081eaf8c46','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(7,6,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'offers','queued','spring','{"cents":1250}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','ff7ce0dd7a1d49d2875cc79ae42a2f63','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(9,3,NULL,326324820482448059,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,'321439d474a6');
+INSERT INTO "cronfan_items" VALUES(10,0,NULL,NULL,'2026-03-01 01:10:05.000000','2026-03-01 03:10:05.000000',NULL,NULL,NULL,0,0,0,0,'export','queued','order-7','{"order":7}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE cronfan_jobs (
 	name VARCHAR(120) NOT NULL,
 	definition TEXT NOT NULL,
@@ -161,7 +161,7 @@ CREATE TABLE cronfan_leader (
 	expires_at DATETIME, format_2_term BIGINT, jobs_defined_at DATETIME,
 	PRIMARY KEY (id)
 );
-INSERT INTO "cronfan_leader" VALUES(1,2,2434627172704443362,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
+INSERT INTO "cronfan_leader" VALUES(1,2,2392867287806105651,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',2,NULL);
 CREATE TABLE cronfan_limits (
 	name VARCHAR(130) NOT NULL,
 	rate_at DATETIME,
@@ -244,17 +244,17 @@ CREATE TABLE cronfan_runs (
 	trace TEXT,
 	created_at DATETIME NOT NULL,
 	started_at DATETIME,
-	finished_at DATETIME, parent_run_id BIGINT, revision INTEGER DEFAULT 0 NOT NULL, scan_moved_at DATETIME, traceback TEXT, stale_since DATETIME, dismissed_at DATETIME, prune_at DATETIME,
+	finished_at DATETIME, parent_run_id BIGINT, revision INTEGER DEFAULT 0 NOT NULL, scan_moved_at DATETIME, traceback TEXT, stale_since DATETIME, dismissed_at DATETIME, prune_at DATETIME, pruned_at DATETIME,
 	CONSTRAINT cronfan_runs_state CHECK (state IN ('pending', 'fanning_out', 'running', 'succeeded', 'failed', 'cancelled'))
 );
-INSERT INTO "cronfan_runs" VALUES(1,'quotes','spring','label','UTC','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','succeeded','settled',1,0,0,NULL,NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 0, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_runs" VALUES(2,'invoices','2026-01','unit','Europe/Prague','2025-12-31 23:00:00.000000','2026-01-31 23:00:00.000000','2026-02-01 01:00:00.000000','failed','settled',1,0,0,'4711',NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 1, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_runs" VALUES(1,'quotes','spring','label','UTC','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','succeeded','settled',1,0,0,NULL,NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 0, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_runs" VALUES(2,'invoices','2026-01','unit','Europe/Prague','2025-12-31 23:00:00.000000','2026-01-31 23:00:00.000000','2026-02-01 01:00:00.000000','failed','settled',1,0,0,'4711',NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 1, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "cronfan_runs" VALUES(3,'invoices','2026-02','unit','Europe/Prague','2026-01-31 23:00:00.000000','2026-02-28 23:00:00.000000','2026-03-01 01:00:00.000000','fanning_out','open',0,0,0,'["tuple", [["datetime", "2026-01-01 00:00:00+00:00"], ["dict", [["tuple", ["page", ["uuid", "00000000-0000-0000-0000-000000000007"]]]]]]]',NULL,'2026-03-01 02:10:00.020001',1,0,'ConnectionError: no second page',NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001',NULL,NULL,0,'2026-03-01 01:10:00.020001','Traceback (most recent call last):
 ConnectionError: no second page
-',NULL,NULL,NULL);
-INSERT INTO "cronfan_runs" VALUES(4,'expire','2026-03-01T01:00:00Z','time','UTC','2026-03-01 00:00:00.000000','2026-03-01 01:00:00.000000','2026-03-01 01:00:00.000000','succeeded','settled',1,0,0,NULL,NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 0, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_runs" VALUES(5,'sync','2026-03-01T01:00:00Z','time','UTC','2026-03-01 00:00:00.000000','2026-03-01 01:00:00.000000','2026-03-01 01:00:00.000000','succeeded','settled',1,0,0,NULL,NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 0, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_runs" VALUES(6,'offers','spring','label','UTC','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','running','open',1,0,0,NULL,NULL,NULL,0,0,NULL,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,1,0,NULL,NULL,NULL,NULL,NULL);
+',NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_runs" VALUES(4,'expire','2026-03-01T01:00:00Z','time','UTC','2026-03-01 00:00:00.000000','2026-03-01 01:00:00.000000','2026-03-01 01:00:00.000000','succeeded','settled',1,0,0,NULL,NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 0, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_runs" VALUES(5,'sync','2026-03-01T01:00:00Z','time','UTC','2026-03-01 00:00:00.000000','2026-03-01 01:00:00.000000','2026-03-01 01:00:00.000000','succeeded','settled',1,0,0,NULL,NULL,NULL,0,0,NULL,'{"queued": 0, "running": 0, "done": 1, "dead": 0, "cancelled": 0}',NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,0,'2026-03-01 01:10:00.000000',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_runs" VALUES(6,'offers','spring','label','UTC','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','running','open',1,0,0,NULL,NULL,NULL,0,0,NULL,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,1,0,NULL,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE cronfan_schedules (
 	job VARCHAR(120) NOT NULL,
 	name VARCHAR(255) NOT NULL,
@@ -278,6 +278,24 @@ CREATE TABLE cronfan_skips (
 	reason VARCHAR(24) NOT NULL
 , timetable TEXT, schedule VARCHAR(255));
 INSERT INTO "cronfan_skips" VALUES(1,'expire','2026-02-28T00:00:00Z','2026-03-01T00:00:00Z','2026-02-28 00:00:00.000000','2026-03-01 00:00:00.000000',25,'catch_up','{"schedule":3600,"timezone":"UTC","covers":null,"start":"2026-02-28T00:00:00Z"}',NULL);
+CREATE TABLE cronfan_spent (
+	nonce VARCHAR(32) NOT NULL,
+	at DATETIME NOT NULL,
+	answer TEXT,
+	PRIMARY KEY (nonce)
+);
+CREATE TABLE cronfan_tallies (
+	job VARCHAR(120) NOT NULL,
+	slot INTEGER NOT NULL,
+	minute INTEGER DEFAULT 0 NOT NULL,
+	done INTEGER DEFAULT 0 NOT NULL,
+	failed INTEGER DEFAULT 0 NOT NULL,
+	PRIMARY KEY (job, slot)
+);
+INSERT INTO "cronfan_tallies" VALUES('expire',70,29538790,1,0);
+INSERT INTO "cronfan_tallies" VALUES('invoices',70,29538790,1,2);
+INSERT INTO "cronfan_tallies" VALUES('quotes',70,29538790,1,0);
+INSERT INTO "cronfan_tallies" VALUES('sync',70,29538790,1,0);
 CREATE TABLE cronfan_version (
 	version_num VARCHAR(32) NOT NULL,
 	CONSTRAINT cronfan_version_pkc PRIMARY KEY (version_num)
@@ -296,11 +314,11 @@ CREATE TABLE cronfan_workers (
 	PRIMARY KEY (id)
 );
 CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
-CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
-CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
 CREATE UNIQUE INDEX cronfan_runs_period ON cronfan_runs (job, period);
-CREATE INDEX cronfan_items_by_state ON cronfan_items (job, state, run_id, id);
+CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
+CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
 CREATE UNIQUE INDEX cronfan_items_key ON cronfan_items (job, "key", run_id);
+CREATE INDEX cronfan_items_by_state ON cronfan_items (job, state, run_id, id);
 CREATE INDEX cronfan_outbox_due ON cronfan_outbox (job, lane, due_at, id);
 CREATE INDEX cronfan_attempts_by_item ON cronfan_attempts (item_id, id);
 CREATE INDEX cronfan_skips_by_time ON cronfan_skips (job, last_at);

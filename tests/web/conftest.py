@@ -29,6 +29,25 @@ def text_of(response):
     return " ".join(re.sub(r"<[^>]*>", " ", response.text).split())
 
 
+def act(page, link, button):
+    """Open an action's preview, and confirm it."""
+    page.get_by_role("link", name=f"{link}…", exact=True).first.click()
+    page.get_by_role("button", name=button, exact=True).click()
+    page.get_by_role("status").first.wait_for()
+
+
+@pytest.fixture
+def open_page(serve, new_page):
+    """Gives a browser at a path of an app's dashboard. Its `goto` takes paths."""
+
+    def create(app, path="/", token=None, **options):
+        page = new_page(base_url=serve(app, token), **options)
+        page.goto(path)
+        return page
+
+    return create
+
+
 @pytest.fixture
 def serve():
     """Serves an app's dashboard on a thread, and gives its address."""
@@ -49,7 +68,7 @@ def browser():
     from playwright.sync_api import expect, sync_playwright
 
     chromium = find_program("chromium")
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
         yield playwright.chromium.launch(executable_path=chromium, args=quiet)
@@ -61,7 +80,7 @@ def new_page(browser):
 
         def create(**options):
             context = stack.enter_context(browser.new_context(**options))
-            context.set_default_timeout(60_000)
+            context.set_default_timeout(30_000)
             return context.new_page()
 
         yield create

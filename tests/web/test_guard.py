@@ -1,8 +1,9 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from cronfan import App, Reject
+from cronfan import App, Item, Reject
 from cronfan.admin.status import status
 from cronfan.errors import ConfigError, UsageError
 from cronfan_tools.testing import Harness
@@ -17,6 +18,12 @@ CHANGES = {
     "backfill": "/jobs/daily/backfill?from=2026-01-01&to=2026-01-03",
     "retry": "/jobs/daily/retry?item=1",
     "cancel": "/jobs/daily/cancel?item=1",
+    "start": "/jobs/held/start?period=extra",
+    "redo": "/jobs/listed/redo?period=first",
+    "rescan": "/jobs/listed/rescan?period=first",
+    "dismiss": "/jobs/daily/dismiss?period=2026-03-10T00:00:00Z",
+    "inbox/retry": "/inbox/retry",
+    "inbox/discard": "/inbox/discard",
 }
 
 
@@ -29,20 +36,24 @@ def harness():
         raise Reject("no")
 
     app.job("held")(lambda ctx: None)
+    app.job("listed")(lambda ctx: None).items(lambda scan: [Item(1)])
     with Harness(app, now="2026-03-10T12:00") as harness:
+        with harness.engine.begin() as connection:
+            connection.exec_driver_sql("INSERT INTO cronfan_inbox (job) VALUES ('unknown')")
         daily.enqueue(key="customer-4711")
-        harness.drain()
+        harness.run(daily)
+        harness.run("listed", "first")
         visitor_of(app).submit("/jobs/held/pause")
         yield harness
 
 
 def everything(harness):
-    return status(harness.app).jobs, harness.runs("daily"), harness.items("daily")
+    return status(harness.app).jobs, harness.runs("daily"), harness.items("daily"), harness.audit()
 
 
 def test_every_route_that_changes_something_is_tested_here():
-    posts = {route.path.split("/")[-1] for route in create_app(App()).routes if "POST" in route.methods}
-    assert posts == {*CHANGES, "sign-in", "sign-out"}
+    posts = {route.path for route in create_app(App()).routes if "POST" in (route.methods or ())}
+    assert {path.removeprefix("/jobs/{job}")[1:] for path in posts} == {*CHANGES, "sign-in", "sign-out"}
 
 
 @pytest.mark.parametrize("path", CHANGES.values(), ids=CHANGES)
@@ -89,10 +100,34 @@ def test_a_session_ends_with_time_with_the_token_and_on_signing_out(harness, mon
     assert "sesame" not in session["Cookie"]
     assert visitor_of(harness.app, token="sesame").get("/", headers=session).status_code == 200
     assert visitor_of(harness.app, token="changed").get("/", headers=session).status_code == 401
+    with monkeypatch.context() as patch:
+        later = time.time() + guard.SESSION_SECONDS + 1
+        patch.setattr(guard.time, "time", lambda: later)
+        assert visitor.get("/", headers=session).status_code == 401
     assert visitor.submit("/sign-out").status_code == 401
-    later = time.time() + guard.SESSION_SECONDS + 1
-    monkeypatch.setattr(guard.time, "time", lambda: later)
-    assert visitor.get("/", headers=session).status_code == 401
+    assert visitor_of(harness.app, token="sesame").get("/", headers=session).status_code == 401
+
+
+def test_guessing_is_throttled_but_one_stale_token_is_not(harness, monkeypatch):
+    visitor = visitor_of(harness.app, token="sesame")
+
+    def code(token, path="/metrics"):
+        return visitor.get(path, headers={"Authorization": f"Bearer {token}"}).status_code
+
+    assert {code("stale") for _ in range(30)} == {401} and code("sesame") == 200
+    assert [code(number) for number in range(guard.GUESSES_PER_MINUTE)][-2:] == [401, 429]
+    assert code("sesame") == code("sesame", "/api/v1/status") == 429
+    assert visitor.submit("/sign-in", token="sesame").status_code == 429
+    monkeypatch.setattr(guard, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 61, time=time.time))
+    assert code("sesame") == 200
+
+
+def test_a_proxy_names_the_visitor_only_if_it_is_configured(harness):
+    headers = {"X-Forwarded-User": "Zoë".encode()}
+    for options, name in [({}, "web"), ({"user_header": "X-Forwarded-User"}, "Zoë")]:
+        visitor = visitor_of(harness.app, **options)
+        visitor.post("/jobs/daily/pause", data={"csrf": visitor.cookies["cronfan_csrf"]}, headers=headers)
+        assert harness.audit()[0].actor == name
 
 
 def test_only_allowed_host_names_are_answered(harness):
@@ -104,9 +139,9 @@ def test_only_allowed_host_names_are_answered(harness):
 
 
 def test_read_only_pages_have_no_buttons_that_change(harness):
-    for path in ("/dead", "/items/1"):
-        assert 'method="post"' in visitor_of(harness.app).get(path).text
-        assert 'method="post"' not in visitor_of(harness.app, read_only=True).get(path).text
+    for path in ("/", "/dead", "/items/1", "/jobs/daily", "/jobs/listed/run?period=first", "/inbox"):
+        assert "…</a>" in visitor_of(harness.app).get(path).text
+        assert "…</a>" not in visitor_of(harness.app, read_only=True).get(path).text
 
 
 def test_unsafe_settings_are_refused():

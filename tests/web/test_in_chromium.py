@@ -9,6 +9,7 @@ from cronfan import App, Item, Reject
 from cronfan.admin import controls
 from cronfan_tools.testing import Harness
 from tests.support.system import ROOT
+from tests.web.conftest import act
 
 BILLING = """
 class CardDeclined(Exception):
@@ -35,11 +36,13 @@ def fail_a_run(system, failing):
     system.wait_for(lambda: [run.state for run in system.runs("invoices")] == ["failed"], 180, every=0.3)
 
 
-def test_find_a_dead_item_retry_its_group_and_see_the_run_turn_green(new_system, serve, new_page):
-    system = new_system("sqlite", lease_seconds=None)
+@pytest.mark.parametrize("setup", ["sqlite", "postgres+rabbitmq"])
+def test_find_a_dead_item_retry_its_group_and_see_the_run_turn_green(new_system, serve, new_page, setup):
+    system = new_system(setup, lease_seconds=None)
     fail_a_run(system, [4711, 4712])
     url, page = serve(system.app, token="sesame"), new_page()
     page.goto(url)
+    page.get_by_label("Your name").fill("on call")
     page.get_by_label("Token").fill("sesame")
     page.keyboard.press("Enter")
     expect(page.get_by_role("link", name="2026-08: failed")).to_be_visible()
@@ -48,7 +51,7 @@ def test_find_a_dead_item_retry_its_group_and_see_the_run_turn_green(new_system,
     page.keyboard.press("/")
     page.keyboard.type("4711")
     page.keyboard.press("Enter")
-    page.get_by_role("link", name="4711").click()
+    page.get_by_role("link", name="invoices, 2026-08: dead").click()
     expect(page.locator("details[open] pre")).to_contain_text('raise CardDeclined("the card has expired")')
     expect(page.locator("details")).to_have_count(3)
 
@@ -56,7 +59,7 @@ def test_find_a_dead_item_retry_its_group_and_see_the_run_turn_green(new_system,
     controls.pause(system.app, "invoices")
     system.set_flag("fixed")
     page.get_by_role("link", name="Error groups").click()
-    page.get_by_role("button", name="Retry 2 items").click()
+    act(page, "Retry 2 items", "Retry 2 dead items")
     expect(page.get_by_text("Queued 2 items again.")).to_be_visible()
     page.goto(url)
     page.get_by_role("link", name="2026-08: running").click()
@@ -67,6 +70,14 @@ def test_find_a_dead_item_retry_its_group_and_see_the_run_turn_green(new_system,
     expect(page.locator("#state .badge")).to_have_css("color", "rgb(23, 113, 63)")
     expect(page.get_by_text("20 of 20 done")).to_be_visible()
     assert system.count("invoices", "done") == 20
+
+    act(page, "Redo", "Redo 20 items")
+    system.wait_for(lambda: len(system.notes("call")) == 18 + 2 * 4 + 20, every=0.3)
+    page.get_by_role("link", name="invoices").first.click()
+    expect(page.get_by_role("img", name="Last hour: 40 done, 6 failed")).to_be_visible()
+    expect(page.get_by_role("img", name="Last day: 40 done, 6 failed")).to_be_visible()
+    page.locator("main").get_by_role("link", name="Audit").click()
+    expect(page.locator("tbody tr").first).to_contain_text("on call (web) redo")
 
 
 @pytest.fixture
@@ -97,11 +108,12 @@ def test_users_text_stays_text_on_a_phone(hostile, serve, new_page):
     page.goto(url)
     page.get_by_role("link", name=f"{SHOWN}: failed").click()
     check()
-    for link in ("tbody th a", "text=Same key elsewhere", "text=Dead items", "article >> text=items >> nth=0"):
+    for link in ("tbody th a", "text=History of this key", "text=Dead items", "article >> text=items >> nth=0"):
         page.locator(link).click()
         check()
-    page.goto(f"{url}jobs/mail")
-    check()
+    for path in ("jobs/mail", "audit", "jobs/mail/retry?like=1", "jobs/mail/cancel?item=1"):
+        page.goto(url + path)
+        check()
     assert all(request.startswith(url) for request in requests)
 
 
@@ -109,10 +121,10 @@ def test_a_group_with_any_text_is_retried_without_javascript(hostile, serve, new
     page = new_page(java_script_enabled=False)
     response = page.goto(serve(hostile.app) + "dead")
     assert response.headers["content-security-policy"].startswith("default-src 'none'")
-    page.get_by_role("button", name="Cancel…").click()
+    page.get_by_role("link", name="Cancel…").click()
     expect(page.get_by_role("heading", name="Cancel 1 item?")).to_be_visible()
     page.get_by_role("link", name="Go back").click()
-    page.get_by_role("button", name="Retry 1 item").click()
+    act(page, "Retry 1 item", "Retry 1 dead item")
     expect(page.get_by_text("Nothing is dead")).to_be_visible()
     assert [item.state for item in hostile.items("mail")] == ["queued"]
 

@@ -23,7 +23,7 @@ def full():
 
 
 def links(response):
-    return {html.unescape(link) for link in re.findall(r'(?:href|src|action)="([^"#][^"]*)"', response.text)}
+    return {html.unescape(link) for link in re.findall(r'(?:href|src|action)="([^"#]+)', response.text)}
 
 
 def test_the_strip_names_every_outcome(full):
@@ -45,8 +45,8 @@ def test_mounted_under_a_prefix_every_link_stays_inside_and_works(full):
     while waiting:
         link = waiting.pop()
         assert link.startswith("/ops/cron/")
-        kind = re.sub(r"=[^&]*|\d+", "", link)
-        if kind not in kinds and not re.search(r"/(retry|cancel|sign-out)\b", link):
+        kind = re.sub(r"=[^&]*|\d+|[?&]back=.*", "", link)
+        if kind not in kinds and not re.search("/sign-out", link):
             kinds.add(kind)
             response = visitor.get(link)
             assert response.status_code == 200, link
@@ -120,7 +120,7 @@ def test_previews_change_nothing_and_their_buttons_do():
         visitor = visitor_of(app)
         preview = visitor.get("/jobs/daily/backfill?from=2026-03-01&to=2026-03-04")
         assert "3 runs to create" in text_of(preview) and harness.runs("daily") == []
-        (action,) = (link for link in links(preview) if "from=" in link)
+        (action,) = (link for link in links(preview) if "from=" in link and "edit=" not in link)
         assert "Created 3 runs." in visitor.submit(action).text
         assert [run.period for run in harness.runs("daily")] == ["2026-03-03", "2026-03-02", "2026-03-01"]
 

@@ -113,7 +113,10 @@ def test_a_stale_run_is_not_green_and_an_item_shows_what_it_made(cronfan):
 
     assert 'aria-label="april: stale"' in visitor.get("/jobs/summary").text
     page = visitor.get("/jobs/summary/run?period=april")
-    assert "cronfan redo summary --period april" in page.text and "badge succeeded" not in page.text
+    assert (
+        "cronfan redo summary --period april" in page.text
+        and "badge succeeded" not in page.text.partition("<h2>Pipeline")[0]
+    )
     page = visitor.get(f"/items/{item.id}")
     assert "Generation 1" in text_of(page) and "&lt;i&gt;7.pdf" in page.text
 

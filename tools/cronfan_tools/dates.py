@@ -21,7 +21,7 @@ _TIME_AT_END = re.compile(
       |(?<=\dt)(?P<iso_hour>\d\d)(?:(?P<iso_minute>\d\d)(?P<iso_second>\d\d)?)?
       |(?P<bare_hour>\d{1,2})(?=\s?[ap]m))
     \s?(?P<half>[ap]m)?
-    \s?(?P<offset>z|utc|gmt|[+-]\d\d(?::?[0-5]\d)?)?$""",
+    \s?(?:(?P<offset>z|utc|gmt|[+-]\d\d(?::?[0-5]\d)?)|(?P<abbreviation>[a-z]{3,5}))?$""",
     re.VERBOSE | re.ASCII,
 )
 _DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
@@ -60,6 +60,8 @@ def parse_moment(text: str, zone: ZoneInfo, now: datetime) -> datetime:
         raise
     except ValueError as error:
         raise UsageError(f"{text!r} is not a real date or time: {error}") from None
+    if clock["abbreviation"]:
+        return _by_abbreviation(text, wall, zone, clock["abbreviation"])
     return wall.replace(tzinfo=offset).astimezone(UTC) if offset else _in_zone(text, wall, zone)
 
 
@@ -92,6 +94,8 @@ def _date(text: str, typed: str, today: date) -> date:
     for form in _DATE_FORMS:
         if (found := form.fullmatch(typed)) and (month := _month(found["month"] or "1")) is not None:
             return date(_year(text, found["year"]), month, int(found.groupdict().get("day") or 1))
+    if any((found := form.fullmatch(f"{typed} 2000")) and _month(found["month"]) for form in _DATE_FORMS):
+        raise UsageError(f"Cannot read {text!r} as a date, since it has no year. Add one, as in '1 March 2026'")
     raise UsageError(
         f"Cannot read {text!r} as a date. Try 2026-03-01, 2026-03, '1 March 2026 14:30', 2026-03-01T14:30Z or yesterday"
     )
@@ -131,6 +135,17 @@ def _offset(typed: str) -> tzinfo:
         raise ValueError("the offset must be under 24 hours")
     size = timedelta(hours=int(digits[:2]), minutes=int(digits[2:] or 0))
     return timezone(-size if typed[0] == "-" else size)
+
+
+def _by_abbreviation(text: str, wall: datetime, zone: ZoneInfo, abbreviation: str) -> datetime:
+    """Only the zone's own counts, since many stand for several zones."""
+    readings = wall.replace(tzinfo=zone, fold=0), wall.replace(tzinfo=zone, fold=1)
+    if found := next((each for each in readings if (each.tzname() or "").lower() == abbreviation), None):
+        return found.astimezone(UTC)
+    raise UsageError(
+        f"Cannot read {text!r}: at that time {zone.key} is on {readings[0].tzname()}, not {abbreviation.upper()}. "
+        "For another zone, give an offset, as in +01:00"
+    )
 
 
 def _in_zone(text: str, wall: datetime, zone: ZoneInfo) -> datetime:

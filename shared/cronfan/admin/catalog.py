@@ -33,6 +33,11 @@ def definition_of(catalog: Catalog, tx: Tx, name: str) -> Definition:
     return jobs.definition_or_default(tx, name)
 
 
+def all_definitions(catalog: Catalog) -> dict[str, Definition]:
+    with catalog.database.read() as tx:
+        return {**jobs.definitions(tx), **catalog.definitions()}
+
+
 def _has_items(tx: Tx, name: str) -> bool:
     return name.isascii() and name.isprintable() and bool(backlog.of_unknown_job(tx, name, Cap(1)).queued)
 

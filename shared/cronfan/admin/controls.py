@@ -66,6 +66,13 @@ def run(
     return catalog.database.transact(make)
 
 
+def period_to_run(catalog: Catalog, job: str, period: str | None) -> tuple[str, bool]:
+    """The key of the period that `run` would choose, and whether it has a run already."""
+    with catalog.database.read() as tx:
+        wanted, _, existing = _choose_period(tx, job, definition_of(catalog, tx, job), period)
+    return (existing.period.key, True) if existing else (wanted.key, False)
+
+
 def too_early(catalog: Catalog, job: str, period: str | None) -> str | None:
     """A warning, if running this period now would take the place of its scheduled run."""
     with catalog.database.read() as tx:

@@ -6,13 +6,16 @@ from datetime import datetime
 
 from cronfan.admin.catalog import Catalog, definition_of
 from cronfan.admin.status import owed_gaps
+from cronfan.model import causes
 from cronfan.model.gaps import Gap
 from cronfan.model.item_states import ItemState
 from cronfan.model.run_states import Counts
+from cronfan.model.wording import skip_reason
 from cronfan.sources import key_text
-from cronfan.store import inserts, items, links, new_inputs, runs, skips, waiting
+from cronfan.store import audit, inserts, items, links, new_inputs, runs, skips, waiting
+from cronfan.store.audit import AuditEntry
 from cronfan.store.db.transaction import Tx
-from cronfan.store.items import StoredItem
+from cronfan.store.items import Attempt, StoredItem
 from cronfan.store.runs import NO_RUN, Run
 
 DEFAULT_LIMIT = 1000
@@ -40,6 +43,10 @@ Dated = tuple[datetime, HistoryEntry]
 
 def history(catalog: Catalog, job: str, key: object, *, limit: int = DEFAULT_LIMIT) -> list[HistoryEntry]:
     """The newest `limit` entries, newest first."""
+    return [entry for _, entry in dated_history(catalog, job, key, limit)]
+
+
+def dated_history(catalog: Catalog, job: str, key: object, limit: int) -> list[Dated]:
     with catalog.database.survey() as tx:
         definition_of(catalog, tx, job)
         dated = [*_of_runs(tx, job, key_text(key), limit), *_skipped(tx, job, limit)]
@@ -52,7 +59,33 @@ def history(catalog: Catalog, job: str, key: object, *, limit: int = DEFAULT_LIM
             root = parents[0].parent
             dated += _owed_by_parent(tx, job, root, dated)
     dated += [entry for gap in owed_gaps(catalog, root) for entry in _owed(gap, limit)]
-    return [entry for _, entry in sorted(dated, key=lambda pair: pair[0].timestamp(), reverse=True)[:limit]]
+    return sorted(dated, key=lambda pair: pair[0].timestamp(), reverse=True)[:limit]
+
+
+def revivals(catalog: Catalog, item: StoredItem, attempts: list[Attempt]) -> dict[int, AuditEntry]:
+    """By the index of an attempt, the retry or redo that gave the item a new set of attempts after it."""
+    if not attempts:
+        return {}
+    with catalog.database.read() as tx:
+        entries, now = audit.revivals(tx, item.job, item.period, attempts[0].finished_at), tx.now
+    found = {}
+    for index, (attempt, following) in enumerate(zip(attempts, [*attempts[1:], None], strict=True)):
+        if (following.number > attempt.number) if following else item.state is ItemState.DEAD:
+            continue
+        until = following.started_at if following else now
+        between = (each for each in entries if attempt.finished_at <= each.at <= until)
+        if entry := next((each for each in between if _may_match(each, item, attempt.error or "")), None):
+            found[index] = entry
+    return found
+
+
+def _may_match(entry: AuditEntry, item: StoredItem, error: str) -> bool:
+    own = {"id": item.id, "group": item.group, "like": causes.pattern(error)}
+    return (
+        all(entry.filters.get(name, value) == value for name, value in own.items())
+        and item.key in entry.filters.get("keys", [item.key])
+        and entry.filters.get("error", "").lower() in error.lower()
+    )
 
 
 def _of_runs(tx: Tx, job: str, key: str, limit: int) -> Iterator[Dated]:
@@ -105,7 +138,7 @@ def _what_counts_prove(run: Run, counts: Counts) -> str:
 def _skipped(tx: Tx, job: str, limit: int) -> Iterator[Dated]:
     for skip in skips.newest(tx, job, limit, own=True):
         name = _span(skip.first, skip.last)
-        yield skip.last_at, HistoryEntry(name, "skipped", note=f"Reason: {skip.reason}", periods=skip.count)
+        yield skip.last_at, HistoryEntry(name, "skipped", note=skip_reason(skip.reason), periods=skip.count)
 
 
 def _owed_by_parent(tx: Tx, job: str, parent: str, known: list[Dated]) -> list[Dated]:

@@ -9,7 +9,9 @@ from cronfan.admin.actors import Actor, actor
 from cronfan.admin.catalog import Catalog, lock_job
 from cronfan.admin.reports import Selection, item_filter
 from cronfan.errors import UsageError
+from cronfan.model import causes
 from cronfan.model.item_states import ItemState
+from cronfan.model.run_states import RunState
 from cronfan.store import audit, items, jobs, links, pipelines, repairs, runs
 from cronfan.store.db.transaction import Tx
 from cronfan.store.items import Filter
@@ -94,6 +96,19 @@ def cancel(
     return Repair(count, stopped, under_way, unmatched)
 
 
+def outcomes_without(catalog: Catalog, selection: Selection) -> dict[str, RunState]:
+    """For each run that has no dead items but these: how it can end once they are cancelled. By period."""
+    with catalog.database.survey() as tx:
+        match, outcomes = item_filter(catalog, tx, selection), {}
+        matched = items.count_by_run(tx, match, [ItemState.DEAD])
+        for run in runs.by_id(tx, matched).values():
+            counts = runs.count_items(tx, run.job, run.id)
+            if counts.dead == matched[run.id] and not (run.life.cancelling or run.life.source_failed):
+                nothing_else = run.life.fanned_out and counts.dead + counts.cancelled == counts.total
+                outcomes[run.period.key] = RunState.CANCELLED if nothing_else else RunState.SUCCEEDED
+        return outcomes
+
+
 def carry_out(
     catalog: Catalog,
     request: Request,
@@ -143,6 +158,8 @@ def _store(tx: Tx, request: Request, who: Actor, options: dict[str, Any], deferr
     match = request.match
     period = runs.get(tx, match.run_id).period.key if match.run_id else None
     filters = {"keys": match.keys, "error": match.error or match.exact_error, "id": match.item_id, "stale": match.stale}
+    if match.cause and (found := items.positions(tx, match, request.states, 1)):
+        filters["like"] = causes.pattern(items.load(tx, [found[0][1]])[0].last_error or "")
     entry_id = audit.add(tx, who, request.action, match.job, period, filters | {"group": match.group} | options)
     repairs.add(tx, entry_id, request, deferred=deferred)
     return entry_id

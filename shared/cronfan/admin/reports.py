@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, is_dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from cronfan.admin.catalog import Catalog, definition_of, find_run, run_of
-from cronfan.errors import UsageError
+from cronfan.admin.catalog import Catalog, all_definitions, definition_of, find_run, run_of
+from cronfan.errors import NotFound, UsageError
 from cronfan.model.definition import Definition
 from cronfan.model.item_states import ItemState
 from cronfan.model.run_states import Counts, RunState
@@ -41,6 +41,8 @@ class Selection:
     item_id: int | None = None
     stale: bool = False
     group: str | None = None
+    like: int | None = None
+    """The id of an item. Only those count whose last error has the same cause."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class RunReport:
     dismissed: bool = False
     traceback: str | None = None
     """Of the source's last failure."""
+    pruned_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -118,14 +121,15 @@ def _run_reports(tx: Tx, job: str, found: list[Run], definition: Definition, cap
             stale=run.period.key in stale,
             dismissed=run.dismissed_at is not None,
             traceback=run.traceback,
+            pruned_at=run.pruned_at,
         )
 
     return [report(each, each.period) for each in found]
 
 
-def schedules(catalog: Catalog, job: str, *, limit: int | None = None) -> list[Schedule]:
+def schedules(catalog: Catalog, job: str, *, limit: int | None = None, offset: int = 0) -> list[Schedule]:
     with catalog.database.survey() as tx:
-        found = schedule_store.of_job(tx, job, limit)
+        found = schedule_store.of_job(tx, job, limit, offset)
         if not found:
             definition_of(catalog, tx, job)
 
@@ -138,6 +142,12 @@ def schedules(catalog: Catalog, job: str, *, limit: int | None = None) -> list[S
     return list(map(report, found))
 
 
+def schedule_counts(catalog: Catalog) -> dict[str, int]:
+    """For each job that has run-time schedules, how many."""
+    with catalog.database.survey() as tx:
+        return schedule_store.count_by_job(tx)
+
+
 def is_coming(catalog: Catalog, job: str, key: str) -> bool:
     """Whether `again` is yet to make the enqueued item with this key run once more."""
     with catalog.database.read() as tx:
@@ -148,6 +158,19 @@ def skipped(catalog: Catalog, job: str, *, limit: int = 20) -> list[Skip]:
     with catalog.database.read() as tx:
         definition_of(catalog, tx, job)
         return skips.newest(tx, job, limit)
+
+
+def why_skipped(catalog: Catalog, job: str, period: str) -> str | None:
+    """The reason of the skip that holds this period, if one does."""
+    known = all_definitions(catalog)
+    root = known.get(job, Definition())
+    while root.parents:
+        root = known.get(root.parents[0], Definition())
+    if root.timetable is None:
+        return None
+    kind = run_store.Kind.UNIT if root.timetable.covers else run_store.Kind.TIME
+    with catalog.database.read() as tx:
+        return skips.reason_for(tx, job, root.timetable.find(period), kind)
 
 
 def items(
@@ -206,25 +229,34 @@ def search(catalog: Catalog, key: str, *, limit: int = 50) -> list[StoredItem]:
 
 
 def dead_groups(
-    catalog: Catalog, job: str | None = None, *, limit: int = 50, offset: int = 0, cap: Cap | None = None
+    catalog: Catalog,
+    job: str | None = None,
+    *,
+    text: str | None = None,
+    limit: int = 50,
+    offset: int = 0,
+    cap: Cap | None = None,
 ) -> list[ErrorGroup]:
     with catalog.database.survey() as tx:
         if job is not None:
             definition_of(catalog, tx, job)
-        return item_store.dead_groups(tx, _job_names(catalog, tx) if job is None else [job], limit, offset, cap)
+        names = _job_names(catalog, tx) if job is None else [job]
+        return item_store.dead_groups(tx, names, text and storable(text, MAX_ERROR_CHARS), limit, offset, cap)
 
 
-def audit(catalog: Catalog, job: str | None = None, *, limit: int = 50) -> list[audit_store.AuditEntry]:
+def audit(
+    catalog: Catalog, job: str | None = None, *, limit: int = 50, offset: int = 0
+) -> list[audit_store.AuditEntry]:
     """Who did what, newest first."""
     with catalog.database.read() as tx:
         if job is not None:
             definition_of(catalog, tx, job)
-        return audit_store.newest(tx, job, limit)
+        return audit_store.newest(tx, job, limit, offset)
 
 
 def item_filter(catalog: Catalog, tx: Tx, selection: Selection) -> Filter:
     definition = definition_of(catalog, tx, selection.job)
-    return Filter(
+    match = Filter(
         selection.job,
         None if selection.period is None else run_of(tx, selection.job, definition, selection.period).id,
         None if selection.key is None else _keys(selection.key),
@@ -234,6 +266,11 @@ def item_filter(catalog: Catalog, tx: Tx, selection: Selection) -> Filter:
         selection.stale,
         None if selection.group is None else key_text(selection.group, "group"),
     )
+    if selection.like is None:
+        return match
+    if (narrowed := item_store.like(tx, match, selection.like)) is None:
+        raise NotFound("The item that stood for this error group has no error any more. Choose the group again")
+    return narrowed
 
 
 def _keys(given: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -14,14 +14,16 @@ from cronfan.hooks import is_hook
 from cronfan.model import planning, problems
 from cronfan.model.definition import Definition
 from cronfan.model.gaps import Gap, joined
+from cronfan.model.outages import Provider
 from cronfan.model.problems import Kind, Problem
 from cronfan.model.schedules import Period, Timetable
 from cronfan.model.schedules.timetable import due_at
-from cronfan.store import durations, groups, jobs, links, runs, waiting
+from cronfan.store import durations, groups, holds, jobs, links, runs, tallies, waiting
 from cronfan.store.counting import Cap
 from cronfan.store.db.transaction import Tx
 from cronfan.store.durations import Histogram
 from cronfan.store.jobs import StoredJob
+from cronfan.store.tallies import Tally
 from cronfan.store.workers import Worker
 
 Waiting = TypedDict("Waiting", {"period": str, "for": list[str]})
@@ -137,6 +139,30 @@ def owed_gaps(catalog: Catalog, job: str) -> list[Gap]:
             return []
         definition, cursor = _as_planned(row, coded, tx.now)
         return runs.owed(tx, job, cursor, definition.timetable) if cursor else []
+
+
+def to_be_skipped(catalog: Catalog, job: str) -> list[Gap]:
+    """The owed periods that the job's `catch_up` options give up when it is next planned."""
+    with catalog.database.read() as tx:
+        if (row := jobs.get(tx, job)) is None or row.cursor is None:
+            return []
+        return [gap for gap, _ in planning.plan(row.definition, row.cursor, tx.now).skips]
+
+
+def largest_groups(catalog: Catalog, job: str, limit: int, cap: Cap | None = None) -> list[GroupBacklog]:
+    with catalog.database.survey() as tx:
+        return [GroupBacklog(*each) for each in groups.largest(tx, job, limit, cap)]
+
+
+def holds_in_force(catalog: Catalog) -> dict[str, Provider]:
+    """By `Definition.scope`."""
+    with catalog.database.read() as tx:
+        return holds.in_force(tx)
+
+
+def last_day(catalog: Catalog, job: str) -> dict[int, Tally]:
+    with catalog.database.read() as tx:
+        return tallies.last_day(tx, job)
 
 
 def histograms(catalog: Catalog) -> dict[str, Histogram]:

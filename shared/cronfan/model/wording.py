@@ -6,6 +6,20 @@ from collections.abc import Sequence
 
 from cronfan.model.text import printable
 
+_SKIP_REASONS = {
+    "catch_up": "It was missed, and `catch_up` gave it up",
+    "catch_up_window": "It was missed for longer than `catch_up_window`",
+    "overlap": "An earlier run was still going",
+    "paused": "It fell due during a pause, and was skipped on resuming",
+    "parent_skipped": "A job that this one follows skipped it",
+    "parent_cancelled": "The run that it follows was cancelled",
+    "parent_dismissed": "The run that it follows failed, and was dismissed",
+}
+
+
+def skip_reason(stored: str) -> str:
+    return _SKIP_REASONS.get(stored, stored)
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -69,7 +69,17 @@ def actor_of(tx: Tx, entry_id: int) -> Actor:
     return Actor(*tx.execute(select(audit.c.actor, audit.c.via).where(audit.c.id == entry_id)).one())
 
 
-def newest(tx: Tx, job: str | None, limit: int) -> list[AuditEntry]:
-    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
-    rows = tx.execute(query if job is None else query.where(audit.c.job == job))
-    return [from_row(AuditEntry, row, filters=json.loads(row.filters)) for row in rows]
+def newest(tx: Tx, job: str | None, limit: int, offset: int = 0) -> list[AuditEntry]:
+    query = select(audit).order_by(audit.c.id.desc()).limit(limit).offset(offset)
+    return _entries(tx, query if job is None else query.where(audit.c.job == job))
+
+
+def revivals(tx: Tx, job: str, period: str | None, since: datetime, limit: int = 1000) -> list[AuditEntry]:
+    """The retries and redos that changed items, and may have reached those of this period. Oldest first."""
+    c = audit.c
+    query = select(audit).where(c.job == job, c.action.in_(["retry", "redo"]), c.at >= since, c["items"] > 0)
+    return _entries(tx, query.where(c.period.is_(None) | (c.period == period)).order_by(c.id).limit(limit))
+
+
+def _entries(tx: Tx, query: Any) -> list[AuditEntry]:
+    return [from_row(AuditEntry, row, filters=json.loads(row.filters)) for row in tx.execute(query)]

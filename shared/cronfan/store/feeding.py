@@ -168,7 +168,7 @@ def _replace_payloads(tx: Tx, link: Link, pairs: Sequence[tuple[Locked, Any]], *
     if run_cancelled:
         item_changes.cancel(tx, had_no_input)
     else:
-        item_changes.revive(tx, link.follower, had_no_input, last_error=None)
+        item_changes.revive(tx, link.follower, had_no_input, last_error=None, cause=None)
     error = f"The item of {link.parent} was redone, and passed nothing on"
     item_changes.end_without_input(tx, nothing, ItemState.CANCELLED, error)
     if missing:

@@ -13,6 +13,7 @@ from sqlalchemy import func, select
 from cronfan.model.facts import BlockedGroup
 from cronfan.model.item_states import PARKED, ItemState
 from cronfan.store import jobs
+from cronfan.store.counting import AtLeast, Cap
 from cronfan.store.db.transaction import Tx
 from cronfan.store.dialects.interface.queries import BY_ID
 from cronfan.store.tables import group_checks, group_items, items
@@ -61,13 +62,16 @@ def park_revived(tx: Tx, job: str, ids: Collection[int], due_at: datetime) -> Co
     return places.keys()
 
 
-def largest(tx: Tx, job: str, limit: int) -> list[tuple[str, int]]:
-    """The groups with the most parked items, and how many."""
+def largest(tx: Tx, job: str, limit: int, cap: Cap | None = None) -> list[tuple[str, int]]:
+    """The groups with the most parked items, and how many. If they are more than the cap, only some are counted."""
     c = group_items.c
-    query = select(c.item_group, func.count()).where(c.job == job, ~c.admitted).group_by(c.item_group)
-    return [
-        (group, count) for group, count in tx.execute(query.order_by(func.count().desc(), c.item_group).limit(limit))
-    ]
+    parked = select(c.item_group).where(c.job == job, ~c.admitted)
+    capped = cap is not None and tx.execute(parked.offset(cap.most).limit(1)).first() is not None
+    if cap and capped:
+        cap.reached, parked = True, parked.limit(cap.most)
+    group = parked.subquery().c.item_group
+    query = select(group, func.count()).group_by(group).order_by(func.count().desc(), group).limit(limit)
+    return [(name, AtLeast(count) if capped else count) for name, count in tx.execute(query)]
 
 
 def blocked(tx: Tx, job: str, limit: int) -> list[BlockedGroup]:

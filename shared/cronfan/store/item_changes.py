@@ -48,7 +48,7 @@ def start_generation(
     tx: Tx, job: str, ids: Collection[int], followers: Collection[str], due_at: datetime | None = None
 ) -> None:
     """Queue the items as new work, under a new idempotency key."""
-    forgotten = {"first_attempt_at": None, "result": None, "last_error": None}
+    forgotten = {"first_attempt_at": None, "result": None, "last_error": None, "cause": None}
     names = json.dumps(sorted(followers))
     revive(tx, job, ids, due_at, generation=items.c.generation + 1, redo_followers=names, **forgotten)
 
@@ -93,7 +93,7 @@ def take_back_cancel(tx: Tx, ids: Collection[int]) -> None:
 
 
 def end_without_input(tx: Tx, ids: Collection[int], state: ItemState, error: str) -> None:
-    _set(tx, ids, state=state, finished_at=tx.now, no_input=True, last_error=error)
+    _set(tx, ids, state=state, finished_at=tx.now, no_input=True, last_error=error, cause=None)
     groups.leave(tx, ids)
 
 

@@ -8,9 +8,10 @@ from datetime import datetime
 from itertools import product
 from typing import Any
 
-from sqlalchemy import func, select, union_all
+from sqlalchemy import case, func, select, union_all
 from typing_extensions import TypedDict
 
+from cronfan.model import causes
 from cronfan.model.item_states import PARKED, InputState, ItemState
 from cronfan.store.counting import AtLeast, Cap, in_index_order, item_beyond
 from cronfan.store.db.transaction import Tx, from_row
@@ -32,17 +33,17 @@ class Filter:
     error: str | None = None
     """Text that the last error contains, in any case."""
     exact_error: str | None = None
-    """A whole last error, as `dead_groups` gives it."""
     item_id: int | None = None
     stale: bool = False
     """Only items whose parent has been redone since they ran."""
     group: str | None = None
+    cause: str | None = None
 
     @property
     def picks_items(self) -> bool:
         """Whether it takes some items out of a run rather than the run as a whole."""
         return self.stale or any(
-            part is not None for part in (self.keys, self.error, self.exact_error, self.item_id, self.group)
+            part is not None for part in (self.keys, self.error, self.exact_error, self.item_id, self.group, self.cause)
         )
 
     def parts(self) -> list["Filter"]:
@@ -104,6 +105,7 @@ class Attempt:
 class ErrorGroup:
     job: str
     error: str
+    """If the items' errors differ, what they have in common."""
     count: int
     last_at: datetime
     example_id: int
@@ -212,23 +214,38 @@ def last_tracebacks(tx: Tx, ids: Collection[int]) -> dict[int, str | None]:
     return {item_id: output or traceback for item_id, output, traceback in rows}
 
 
-def dead_groups(tx: Tx, jobs: Collection[str], limit: int, offset: int, cap: Cap | None) -> list[ErrorGroup]:
-    """Dead items by job and error, the largest group first. If they are more than the cap, only some are grouped."""
+def like(tx: Tx, match: Filter, example_id: int) -> Filter | None:
+    """The filter, narrowed to the example's error group. None if the job has no such item with an error."""
+    query = select(items.c.cause, items.c.last_error).where(items.c.id == example_id, items.c.job == match.job)
+    cause, error = tx.execute(query).first() or (None, None)
+    return replace(match, cause=cause) if cause else replace(match, exact_error=error) if error else None
+
+
+def dead_groups(
+    tx: Tx, jobs: Collection[str], text: str | None, limit: int, offset: int, cap: Cap | None
+) -> list[ErrorGroup]:
+    """Dead items by job and cause, the largest group first. If they are more than the cap, only some are grouped."""
     where = items.c.job.in_(jobs), items.c.state == ItemState.DEAD
-    columns = items.c.id, items.c.job, items.c.last_error, items.c.finished_at
+    columns = items.c.id, items.c.job, items.c.last_error, items.c.cause, items.c.finished_at
     if cap is None or tx.execute(select(item_beyond(cap, *where))).scalar() is None:
-        return _groups(tx, select(*columns).where(*where), limit, offset)
-    groups = _groups(tx, in_index_order(*columns).where(*where).limit(cap.most // 2), limit, offset)
+        return _groups(tx, select(*columns).where(*where), text, limit, offset)
+    groups = _groups(tx, in_index_order(*columns).where(*where).limit(cap.most // 2), text, limit, offset)
     cap.reached = True
     return [replace(group, count=AtLeast(group.count)) for group in groups]
 
 
-def _groups(tx: Tx, dead: Any, limit: int, offset: int) -> list[ErrorGroup]:
+def _groups(tx: Tx, dead: Any, text: str | None, limit: int, offset: int) -> list[ErrorGroup]:
     c = dead.subquery().c
-    query = select(c.job, func.min(c.last_error), func.count(), func.max(c.finished_at), func.max(c.id))
-    query = query.group_by(c.job, tx.dialect.exactly(c.last_error))
+    query = select(c.job, func.min(c.last_error), func.max(c.last_error), func.count())
+    query = query.add_columns(func.max(c.finished_at), func.max(c.id))
+    if text is not None:
+        query = query.where(c.last_error.icontains(text, autoescape=True))
+    query = query.group_by(c.job, c.cause, tx.dialect.exactly(case((c.cause.is_(None), c.last_error))))
     query = query.order_by(func.count().desc(), func.max(c.id).desc()).limit(limit).offset(offset)
-    return [ErrorGroup(*row) for row in tx.execute(query)]
+    return [
+        ErrorGroup(job, first if first == last else causes.pattern(first), *rest)
+        for job, first, last, *rest in tx.execute(query)
+    ]
 
 
 def deaths(tx: Tx, jobs: Collection[str]) -> dict[int, tuple[str, datetime]]:
@@ -253,6 +270,8 @@ def _matching(tx: Tx, query: Any, match: Filter, state: ItemState) -> Any:
         query = query.where(c.run_id.between(match.run_id, match.run_id))
     if match.group is not None:
         query = query.where(c.item_group == match.group)
+    if match.cause is not None:
+        query = query.where(c.cause == match.cause)
     if match.item_id is not None:
         query = query.where(c.id == match.item_id)
     if match.error is not None:

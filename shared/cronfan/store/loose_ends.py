@@ -36,9 +36,7 @@ _QUERIES: dict[LooseEnd, Any] = {
 }
 _ANY = select(*(query.exists() for query in _QUERIES.values()))
 _FOR_PASSES = jobs.DUE, runs.STARTABLE, runs.TO_FINISH, *_QUERIES.values()
-_WORK = select(
-    or_(*(query.order_by(None).exists() for query in _FOR_PASSES)), runs.FANNING_OUT.order_by(None).exists()
-)
+_WORK = select(or_(*(query.order_by(None).exists() for query in _FOR_PASSES)), runs.FANNING_OUT.order_by(None).exists())
 
 
 class Work(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from cronfan.model import causes
 from cronfan.model.definition import Definition
 from cronfan.model.item_states import Ending, ItemState, ItemStatus, after_claim
 from cronfan.model.outages import Symptom
@@ -75,7 +76,7 @@ def record(
     """Move each item on by its outcome, keep its attempt, and return where those went whose claims still held."""
     c = items.c
     query = select(c.id, c.token, c.attempts, c.interruptions, c.alone, c.cancelling, c.stopping)
-    query = query.add_columns(c.item_group, c.noted_recoveries)
+    query = query.add_columns(c.item_group, c.noted_recoveries, c.cause)
     query = query.add_columns(c.due_at, c.started_at, c.last_error, runs.state_of(c.run_id).label("run_state"))
     query = query.where(tx.dialect.is_in(c.id, [outcome.item_id for outcome in outcomes]))
     held = {
@@ -136,6 +137,7 @@ def _forget_first_attempt(tx: Tx, ids: Sequence[int]) -> None:
 
 def _change(tx: Tx, row: Any, outcome: Outcome, item: ItemStatus) -> dict[str, Any]:
     used_attempt = item.attempts > row.attempts
+    error = outcome.error if used_attempt else None
     moves = item.wait or used_attempt or outcome.to_the_back
     return {
         "item_id": row.id,
@@ -147,7 +149,8 @@ def _change(tx: Tx, row: Any, outcome: Outcome, item: ItemStatus) -> dict[str, A
         "due_at": tx.now + timedelta(seconds=item.wait) if moves else row.due_at,
         "noted_recoveries": row.noted_recoveries if outcome.noted_recoveries is None else outcome.noted_recoveries,
         "finished_at": None if item.state is ItemState.QUEUED else tx.now,
-        "last_error": outcome.error if outcome.error and used_attempt else row.last_error,
+        "last_error": error or row.last_error,
+        "cause": causes.cause(error, outcome.traceback) if error else row.cause,
     }
 
 

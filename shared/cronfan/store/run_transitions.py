@@ -130,7 +130,7 @@ def dismiss_failure(tx: Tx, run: Run) -> Run:
 
 
 def prune(tx: Tx, run: Run, *, items_left: bool) -> Run:
-    return _save(tx, run, run.life.prune(items_left=items_left))
+    return _save(tx, run, run.life.prune(items_left=items_left), pruned_at=run.pruned_at or tx.now)
 
 
 def postpone_pruning(tx: Tx, run: Run, until: datetime) -> None:

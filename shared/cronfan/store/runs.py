@@ -56,6 +56,7 @@ class Run:
     finished_at: datetime | None
     stale_since: datetime | None
     dismissed_at: datetime | None
+    pruned_at: datetime | None
 
     @property
     def state(self) -> RunState:

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 
 from cronfan.model import planning
 from cronfan.model.definition import CatchUp, Definition
@@ -75,14 +75,19 @@ def remove(sql: Sql, job: str, name: str) -> bool:
     return found
 
 
-def of_job(tx: Tx, job: str, limit: int | None = None) -> list[Stored]:
+def of_job(tx: Tx, job: str, limit: int | None = None, offset: int = 0) -> list[Stored]:
     def stored(row: Any) -> Stored:
         timetable = _timetable(row.timetable)
         edited = row.timetable != row.planned_timetable
         next_at = planning.next_due(_cursor(row), timetable) if edited else row.next_at
         return Stored(row.name, timetable, row.catch_up, row.payload, next_at)
 
-    return [stored(row) for row in tx.execute(select(schedules).where(_c.job == job).order_by(_c.name).limit(limit))]
+    query = select(schedules).where(_c.job == job).order_by(_c.name).limit(limit).offset(offset or None)
+    return [stored(row) for row in tx.execute(query)]
+
+
+def count_by_job(tx: Tx) -> dict[str, int]:
+    return dict(tx.execute(select(_c.job, func.count()).group_by(_c.job).order_by(_c.job)).all())
 
 
 def plan(tx: Tx, job: str, definition: Definition) -> int:

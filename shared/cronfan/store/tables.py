@@ -139,6 +139,7 @@ runs = Table(
     Column("dismissed_at", UtcTime),
     # The run is old enough to be pruned, but others of its pipeline are not. The pruner looks again at this time.
     Column("prune_at", UtcTime),
+    Column("pruned_at", UtcTime),
     _state_check("cronfan_runs_state", RunState),
     Index("cronfan_runs_period", "job", "period", unique=True),
     Index("cronfan_runs_by_time", "job", "scheduled_at", "id"),
@@ -186,6 +187,8 @@ items = Table(
     Column("again_from", Integer),
     # How often its provider had recovered when the item last failed in what might be an outage.
     Column("noted_recoveries", Integer),
+    # The digest of `last_error` by which dead items are grouped. Workers of format 1 write none.
+    Column("cause", word(12)),
     _state_check("cronfan_items_state", ItemState),
     Index("cronfan_items_key", "job", "key", "run_id", unique=True),
     Index("cronfan_items_by_state", "job", "state", "run_id", "id"),
@@ -289,6 +292,27 @@ activity = Table(
     # The calls that have failed or snoozed since the last success, and when the first of them did.
     Column("failures", BigInteger, nullable=False, server_default=text("0")),
     Column("failing_since", UtcTime),
+)
+
+# A ring of one row for each minute of the day, so that it needs no pruning.
+tallies = Table(
+    "cronfan_tallies",
+    metadata,
+    _job(primary_key=True),
+    Column("slot", Integer, primary_key=True, autoincrement=False),
+    # Since 1970.
+    _counter("minute"),
+    _counter("done"),
+    _counter("failed"),
+)
+
+# The dashboard's forms that have been sent, and its sessions that were ended.
+spent = Table(
+    "cronfan_spent",
+    metadata,
+    Column("nonce", word(32), primary_key=True),
+    Column("at", UtcTime, nullable=False),
+    Column("answer", LongText),
 )
 
 audit = Table(

@@ -22,11 +22,11 @@ from cronfan_tools.cli.options import (
     KeyFilter,
     PeriodFilter,
     StaleFilter,
-    period_key,
     selection,
 )
 from cronfan_tools.cli.output import mention_unmatched, print_json, say
 from cronfan_tools.cli.starting import mention_obstacles
+from cronfan_tools.periods import period_key
 from cronfan_tools.wording import command, counted, listed
 
 

@@ -2,22 +2,19 @@
 
 import contextlib
 import re
-from typing import Annotated, overload
+from typing import Annotated
 
 import typer
 
 from cronfan import App
-from cronfan.admin.catalog import definition_of
 from cronfan.admin.reports import MAX_KEYS, Selection
 from cronfan.errors import InvalidItem, UsageError
 from cronfan.hooks import is_hook
-from cronfan.model.schedules.periods import covered_period
-from cronfan.model.text import utc_text
 from cronfan.sources import key_text
-from cronfan.store import jobs, runs
+from cronfan.store import jobs
 from cronfan_tools.cli.app_option import any_app
-from cronfan_tools.dates import parse_moment, precision
 from cronfan_tools.input_files import read_text
+from cronfan_tools.periods import period_key
 
 _MAX_KEYS_MIB = 16
 
@@ -91,29 +88,3 @@ def _keys_in(file: str) -> list[str]:
     if not keys:
         raise UsageError(f"There is no key in {name}, so --keys-from selects nothing")
     return keys
-
-
-@overload
-def period_key(app: App, job: str, typed: str) -> str: ...
-@overload
-def period_key(app: App, job: str, typed: None) -> None: ...
-def period_key(app: App, job: str, typed: str | None) -> str | None:
-    """The key of a period that may be typed as a date, like `March 2026`. Anything else is passed on as it is."""
-    if typed is None:
-        return None
-    with app.database.read() as tx:
-        definition, now = definition_of(app, tx, job), tx.now
-        if runs.find(tx, job, key_text(typed, "period")):
-            return typed
-    if definition.timetable is None:
-        return period_key(app, definition.parents[0], typed) if definition.parents else typed
-    zone, covers, named = definition.timetable.zone, definition.timetable.covers, precision(typed)
-    if covers is None:
-        return utc_text(parse_moment(typed, zone, now)) if named == "time" else typed
-    unit = covers.partition("_")[2]
-    # A month does not name one day of a daily job, nor a day one month.
-    if named != ("time" if unit == "hour" else unit):
-        return typed
-    moment = parse_moment(typed, zone, now)
-    period = covered_period(f"current_{unit}", moment, zone)  # type: ignore[arg-type]
-    return period.key if period.start.timestamp() == moment.timestamp() else typed

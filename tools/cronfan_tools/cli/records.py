@@ -1,7 +1,6 @@
 """The commands that say what happened: to one key, and at whose request."""
 
-import json
-from typing import Annotated, Any
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
 import typer
@@ -13,7 +12,7 @@ from cronfan_tools.cli.app_option import AppOption, ready_app
 from cronfan_tools.cli.options import JobArgument, Json, Limit, job_names
 from cronfan_tools.cli.output import mention_more, print_json, say
 from cronfan_tools.cli.reading import zone_of
-from cronfan_tools.wording import listed
+from cronfan_tools.wording import filters_text
 
 _NOTE_CHARS = 160
 
@@ -75,18 +74,10 @@ def audit(
             (
                 *(terminal.moment(entry.at, zone), entry.actor, entry.via, entry.action, entry.job, entry.period),
                 entry.items,
-                "; ".join(_filter(name, value) for name, value in entry.filters.items()) or None,
+                filters_text(entry.filters) or None,
             )
             for entry in found[:limit]
         )
         headers = (f"When ({zone.key})", "Who", "Via", "Action", "Job", "Period", "Items", "With")
         terminal.show(terminal.table(headers, rows))
     mention_more(len(found), limit)
-
-
-def _filter(name: str, value: Any) -> str:
-    if value is True:
-        return name
-    if isinstance(value, list):
-        return f"{name}: {listed(value) or 'none'}"
-    return f"{name}: {value if isinstance(value, str) else json.dumps(value)}"

@@ -20,11 +20,12 @@ from cronfan.store import jobs, leader, schema, workers
 from cronfan_tools import shapes
 from cronfan_tools.cli.app_option import AppOption, app_reference, ready_app, users_app
 from cronfan_tools.cli.failures import describe
-from cronfan_tools.cli.options import By, DryRun, JobArgument, Json, period_key
+from cronfan_tools.cli.options import By, DryRun, JobArgument, Json
 from cronfan_tools.cli.output import print_json, remark, say
 from cronfan_tools.cli.reading import zone_of
 from cronfan_tools.dates import parse_moment
 from cronfan_tools.input_files import read_text
+from cronfan_tools.periods import period_key
 from cronfan_tools.wording import command, counted, listed
 
 _POLL_SECONDS = 0.3

@@ -44,6 +44,10 @@ def web(
         list[str] | None,
         typer.Option(help="A name under which browsers reach it; repeatable. Default: CRONFAN_WEB_ALLOWED_HOSTS."),
     ] = None,
+    user_header: Annotated[
+        str | None,
+        typer.Option(envvar="CRONFAN_WEB_USER_HEADER", help="The header in which your proxy names the visitor."),
+    ] = None,
 ) -> None:
     """Serve the dashboard, the JSON API and the Prometheus metrics."""
     if not _installed():
@@ -53,7 +57,7 @@ def web(
     loaded = any_app(app)
     configure_logging(loaded.settings)
     token = read_secret("CRONFAN_WEB_TOKEN") if token is None else token
-    Server(loaded, host, port, token, read_only or _read_only(), allowed_host or _allowed_hosts()).run()
+    Server(loaded, host, port, token, read_only or _read_only(), allowed_host or _allowed_hosts(), user_header).run()
 
 
 def start_dashboard(app: App, port: int) -> None:
@@ -64,8 +68,9 @@ def start_dashboard(app: App, port: int) -> None:
     from cronfan_tools.web.server import CannotListen, Server
 
     host = os.environ.get("CRONFAN_WEB_HOST") or LOOPBACK
+    user_header = os.environ.get("CRONFAN_WEB_USER_HEADER")
     try:
-        access = read_secret("CRONFAN_WEB_TOKEN"), _read_only(), _allowed_hosts()
+        access = read_secret("CRONFAN_WEB_TOKEN"), _read_only(), _allowed_hosts(), user_header
         try:
             server = Server(app, host, port, *access)
         except CannotListen:

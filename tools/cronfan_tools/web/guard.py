@@ -2,27 +2,45 @@
 
 import hmac
 import re
+import secrets
+import threading
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from cronfan.errors import ConfigError
 
-SESSION_COOKIE, CSRF_COOKIE = "cronfan_session", "cronfan_csrf"
+CSRF_COOKIE = "cronfan_csrf"
 SESSION_SECONDS = 12 * 3600
+GUESSES_PER_MINUTE = 10
+_MOST_GUESSERS = 10_000
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.*-]+))(?::\d{1,5})?")
 
 
+class Session(NamedTuple):
+    id: str
+    name: str
+
+
 class Guard:
-    def __init__(self, token: str | None, read_only: bool, allowed_hosts: Iterable[str]) -> None:
+    def __init__(
+        self, token: str | None, read_only: bool, allowed_hosts: Iterable[str], user_header: str | None = None
+    ) -> None:
         if token is not None and not token.strip():
             raise ConfigError("The dashboard's token is empty")
+        if user_header and not re.fullmatch(r"[\w-]+", user_header, re.ASCII):
+            raise ConfigError(f"The user header is a name like X-Forwarded-User, not {user_header!r}")
         self._token = token and token.strip()
-        self.has_token, self.read_only = token is not None, read_only
+        self.has_token, self.read_only, self.user_header = token is not None, read_only, user_header
         given = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
         self._hosts = {"localhost", "127.0.0.1", "::1", *map(_allowed_name, given)}
+        self._guesses: dict[str, dict[int, float]] = {}
+        """By address, when each wrong token first came. One that a misconfigured client repeats counts once."""
+        self._lock = threading.Lock()
 
     def check_host(self, request: Request) -> None:
         """Stops a site that points its own name at this address. Such a site has no token to send."""
@@ -31,19 +49,35 @@ class Guard:
         if not (name and (name in self._hosts or name.endswith(suffixes))) and not self.has_bearer(request):
             raise HTTPException(400, "This host name is not allowed. Add it with --allowed-host, or allowed_hosts.")
 
-    def admits(self, request: Request) -> bool:
-        if not self.has_token or self.has_bearer(request):
-            return True
-        expires, _, signature = request.cookies.get(SESSION_COOKIE, "").partition(".")
-        return _same(signature, self._sign(expires)) and int(expires) > time.time()
+    def is_token(self, request: Request, offered: str) -> bool:
+        """While an address is throttled, even the right token is refused, or guessing could go on."""
+        address, now = request.client.host if request.client else "", time.monotonic()
+        with self._lock:
+            recent = {guess: at for guess, at in self._guesses.pop(address, {}).items() if now - at < 60}
+            throttled = len(recent) >= GUESSES_PER_MINUTE
+            right = not throttled and _same(offered.strip(), self._token or "")
+            if self.has_token and not right and not throttled:
+                recent.setdefault(hash(offered), now)
+            if recent:
+                self._guesses[address] = recent
+            if len(self._guesses) > _MOST_GUESSERS:
+                del self._guesses[next(iter(self._guesses))]
+        if throttled:
+            raise HTTPException(429, "Too many wrong tokens came from your address. Try again in a minute.")
+        return right
 
-    def is_token(self, offered: str) -> bool:
-        return _same(offered.strip(), self._token or "")
-
-    def new_session(self) -> str:
+    def new_session(self, name: str) -> str:
         """Signed with the token, so that every replica accepts it and a new token ends it."""
-        expires = str(int(time.time()) + SESSION_SECONDS)
-        return f"{expires}.{self._sign(expires)}"
+        content = f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(16)}.{quote(name, safe='')}"
+        return f"{content}.{self._sign(content)}"
+
+    def session(self, cookie: str) -> Session | None:
+        """Whether it was ended by signing out is in the database."""
+        content, _, signature = cookie.rpartition(".")
+        if not _same(signature, self._sign(content)) or content.count(".") < 2 or not self.has_token:
+            return None
+        expires, session_id, name = content.split(".", 2)
+        return Session(session_id, unquote(name)) if int(expires) > time.time() else None
 
     def check_proof(self, request: Request, proof: str) -> None:
         # The cookie alone is not enough: a neighbour on another port or subdomain can plant one.
@@ -57,10 +91,10 @@ class Guard:
 
     def has_bearer(self, request: Request) -> bool:
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and self.is_token(offered.encode("latin-1").decode(errors="replace"))
+        return scheme.lower() == "bearer" and self.is_token(request, offered.encode("latin-1").decode(errors="replace"))
 
-    def _sign(self, expires: str) -> str:
-        return hmac.new(_bytes(self._token or ""), _bytes(f"session {expires}"), "sha256").hexdigest()
+    def _sign(self, content: str) -> str:
+        return hmac.new(_bytes(self._token or ""), _bytes(f"session {content}"), "sha256").hexdigest()
 
 
 def _host_name(header: str) -> str | None:

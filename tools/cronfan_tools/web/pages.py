@@ -1,5 +1,6 @@
-"""The pages that only read."""
+"""The pages of jobs, runs and items."""
 
+import json
 import re
 from datetime import timedelta
 from time import monotonic
@@ -7,24 +8,26 @@ from time import monotonic
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from cronfan.admin import reports, status
+from cronfan.admin import history, reports, status
 from cronfan.admin.reports import RunReport, Selection
 from cronfan.admin.status import JobStatus
-from cronfan.errors import UsageError
+from cronfan.errors import InvalidItem, NotFound, UsageError
 from cronfan.hooks import is_hook
+from cronfan.model import causes
 from cronfan.model.item_states import ItemState
+from cronfan.model.text import redact
+from cronfan.model.wording import skip_reason
 from cronfan.store.counting import Cap
 from cronfan.store.items import Attempt, StoredItem
-from cronfan_tools.web import strip
+from cronfan_tools.web import charts, keys, stages, strip
 from cronfan_tools.web.throughput import Throughput
-from cronfan_tools.web.visit import Visit
+from cronfan_tools.web.visit import PAGE, Visit
 
-PAGE = 25
-_MOST_MATCHES = 2000
+_MOST_STEPS_BACK = 40
 
 
 def overview(visit: Visit) -> Response:
-    first = _offset(visit)
+    first = visit.offset
     wanted = (visit.query("name") or "").lower()
     jobs = [job for job in visit.status.jobs if wanted in job.name.lower()]
     jobs.sort(key=lambda job: not job.problems)
@@ -36,7 +39,6 @@ def overview(visit: Visit) -> Response:
         shown_troubled=[job for job in jobs[first : first + PAGE] if job.problems],
         workers=[worker for worker in visit.status.workers if not worker.alone],
         filterable=len(visit.jobs) > PAGE,
-        page=first // PAGE + 1,
         more=len(jobs) > first + PAGE,
     )
 
@@ -50,6 +52,7 @@ def job(visit: Visit) -> Response:
         "job",
         job=found,
         cells=_strip(visit, found),
+        charts=[*charts.of_items(status.last_day(visit.app, found.name), visit.now), charts.of_runs(runs)],
         runs=[(run, strip.outcome(run, found, visit.now)) for run in runs[: strip.CELLS]],
         older=runs[strip.CELLS - 1].period if len(runs) > strip.CELLS else None,
         skips=[] if found.error else reports.skipped(visit.app, found.name, limit=10),
@@ -57,7 +60,7 @@ def job(visit: Visit) -> Response:
 
 
 def run(visit: Visit) -> Response:
-    found, period = visit.job, visit.query("period")
+    found, period = visit.job, visit.period
     if period is None:
         raise HTTPException(400, "Name the run's period.")
     now, asked = visit.now, monotonic()
@@ -71,62 +74,92 @@ def run(visit: Visit) -> Response:
     try:
         report, throughput = visit.read(("run", found.name, period), measure)
     except UsageError as error:
-        raise HTTPException(404, str(error)) from None
+        raise HTTPException(404, _why_no_run(visit, period, error)) from None
     selection = Selection(found.name, report.period)
     dead = reports.items(visit.app, selection, state=ItemState.DEAD, limit=5) if report.counts.dead else []
     return visit.page(
-        "run", job=found, run=report, throughput=throughput, dead=dead, outcome=strip.outcome(report, found, now)
+        "run",
+        job=found,
+        run=report,
+        throughput=throughput,
+        dead=dead,
+        stages=stages.of_period(visit, report),
+        outcome=strip.outcome(report, found, now),
     )
 
 
 def items(visit: Visit) -> Response:
-    state, before, like = visit.query("state"), visit.query("before"), visit.whole_number("like")
+    state, like = visit.query("state"), visit.whole_number("like")
     if state is not None and state not in list(ItemState):
         raise HTTPException(400, f"An item's state is one of: {', '.join(ItemState)}.")
-    place = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", before or "")
-    if before and not place:
+    # Where this page and those before it begin, since the index is walked in one direction only.
+    places = (visit.query("before") or "").split()
+    if not all(re.fullmatch(r"[0-9]{1,18}-[0-9]{1,18}", place) for place in places):
         raise HTTPException(400, "That is no place in the list; go back to its first page.")
-    # An error can be too long for an address, so a group is named by one of its items.
-    error = None if like is None else _item(visit, like)[0].last_error or ""
-    selection = Selection(visit.job_name, visit.query("period"), visit.query("key"), exact_error=error)
-    position = (int(place[1]), int(place[2])) if place else None
-    wanted = ItemState(state) if state else None
-    found = reports.items(visit.app, selection, state=wanted, limit=PAGE + 1, before=position)
-    older = "{}-{}".format(*found[PAGE - 1].position) if len(found) > PAGE else None
-    return visit.page("items", items=found[:PAGE], older=older, selection=selection, state=state, like=like)
+    run_id, _, item_id = (places or [""])[0].partition("-")
+    before, wanted = (int(run_id), int(item_id)) if places else None, ItemState(state) if state else None
+    example = None if like is None else _item(visit, like)[0]
+    found, errors, period, report = list[StoredItem](), {}, visit.query("period"), None
+    try:
+        if period := visit.period:
+            report = reports.run(visit.app, visit.job_name, period, cap=Cap(1))
+    except (UsageError, InvalidItem) as error:
+        definition = visit.definitions.get(visit.job_name)
+        errors["period"] = _why_no_run(visit, period or "", error) if definition else str(error)
+    for key in () if errors else keys.readings(visit.query("key")):
+        try:
+            selection = Selection(visit.job_name, period, key, group=visit.query("group"), like=like)
+            found = found or reports.items(visit.app, selection, state=wanted, limit=PAGE + 1, before=before)
+        except InvalidItem as error:
+            errors["key"] = str(error)
+    newer = older = None
+    if len(found) > PAGE:
+        trail = ["{}-{}".format(*found[PAGE - 1].position), *places][:_MOST_STEPS_BACK]
+        older = visit.with_query(before=" ".join(trail), page=visit.page_number + 1)
+    if places:
+        newer = visit.with_query(
+            before=" ".join(places[1:]) or None, page=visit.page_number - 1 if places[1:] else None
+        )
+    cause = example and causes.pattern(example.last_error or "")
+    values = {"items": found[:PAGE], "newer": newer, "older": older, "state": state, "cause": cause, "run": report}
+    return visit.page("items", 400 if errors else 200, errors=errors, **values)
 
 
 def item(visit: Visit) -> Response:
     found, attempts = _item(visit, visit.whole_number("item") or 0)
-    return visit.page("item", item=found, attempts=attempts[::-1])
+    revived = history.revivals(visit.app, found, attempts)
+    rows = [(attempt, revived.get(index)) for index, attempt in enumerate(attempts)]
+    return visit.page("item", item=found, attempts=rows[::-1], stale=bool(reports.stale_ids(visit.app, [found])))
 
 
-def search(visit: Visit) -> Response:
-    key, first = visit.query("key"), min(_offset(visit), _MOST_MATCHES - PAGE)
-    found = reports.search(visit.app, key, limit=first + PAGE + 1) if key else []
-    if key and key.strip() and key != key.strip() and not found:
-        return visit.redirect(visit.url("search", key=key.strip()))
-    more, capped = len(found) > first + PAGE, len(found) > _MOST_MATCHES
-    shown = found[first : first + PAGE]
-    return visit.page("search", key=key, items=shown, page=first // PAGE + 1, more=more and not capped, capped=capped)
+def download(visit: Visit) -> Response:
+    found, part = _item(visit, visit.whole_number("item") or 0)[0], visit.request.path_params["part"]
+    if part not in ("payload", "result"):
+        raise HTTPException(404, "An item has a payload and a result.")
+    headers = {"Content-Disposition": f'attachment; filename="{part}-{found.id}.json"'}
+    return Response(redact(json.dumps(getattr(found, part), indent=2)), headers=headers, media_type="application/json")
 
 
 def dead(visit: Visit) -> Response:
-    name, first = visit.query("job"), _offset(visit)
+    name, text, first = visit.query("job"), (visit.query("text") or "").strip() or None, visit.offset
     groups = visit.read(
-        ("dead", name, first), lambda cap: reports.dead_groups(visit.app, name, limit=PAGE + 1, offset=first, cap=cap)
+        ("dead", name, text, first),
+        lambda cap: reports.dead_groups(visit.app, name, text=text, limit=PAGE + 1, offset=first, cap=cap),
     )
-    return visit.page("dead", groups=groups[:PAGE], name=name, page=first // PAGE + 1, more=len(groups) > PAGE)
+    if first and not groups:
+        return visit.redirect(visit.with_query(page=None))
+    return visit.page("dead", groups=groups[:PAGE], name=name, text=text, more=len(groups) > PAGE)
+
+
+def _why_no_run(visit: Visit, period: str, error: Exception) -> str:
+    reason = reports.why_skipped(visit.app, visit.job_name, period) if isinstance(error, NotFound) else None
+    return f"{period} was skipped, so it has no run. {skip_reason(reason)}." if reason else str(error)
 
 
 def _item(visit: Visit, item_id: int) -> tuple[StoredItem, list[Attempt]]:
     if found := reports.item(visit.app, item_id):
         return found
     raise HTTPException(404, f"There is no item {item_id}. It may have been pruned.")
-
-
-def _offset(visit: Visit) -> int:
-    return (min(visit.whole_number("page") or 1, 10**7) - 1) * PAGE
 
 
 def _runs(visit: Visit, job: JobStatus, before: str | None = None) -> list[RunReport]:

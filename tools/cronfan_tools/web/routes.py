@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
+from functools import partial
 
 from prometheus_client.exposition import choose_encoder
 from sqlalchemy.exc import SQLAlchemyError
@@ -15,7 +16,8 @@ from starlette.routing import Route
 from cronfan import App
 from cronfan.errors import CronfanError, InvalidItem, UsageError
 from cronfan_tools.metrics import registry_for
-from cronfan_tools.web import actions, pages, signing_in
+from cronfan_tools.web import keys, listings, pages, signing_in
+from cronfan_tools.web.actions import ACTIONS, confirming
 from cronfan_tools.web.api.routes import api_routes
 from cronfan_tools.web.guard import Guard
 from cronfan_tools.web.visit import Site, Visit, asset
@@ -40,13 +42,19 @@ class Access(Enum):
 
 
 def create_app(
-    app: App, *, token: str | None = None, read_only: bool = False, allowed_hosts: Iterable[str] = ()
+    app: App,
+    *,
+    token: str | None = None,
+    read_only: bool = False,
+    allowed_hosts: Iterable[str] = (),
+    user_header: str | None = None,
 ) -> Starlette:
     """The dashboard of `app`, to serve or to mount under a prefix.
 
     Without a token, whoever reaches it may use it. It answers under loopback's names and `allowed_hosts`.
+    `user_header` is where a proxy in front of it names the visitor, for the audit trail.
     """
-    site = Site(app, Guard(token, read_only, allowed_hosts), registry_for(app))
+    site = Site(app, Guard(token, read_only, allowed_hosts, user_header), registry_for(app))
 
     def route(method: str, path: str, view: View, access: Access) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -59,7 +67,7 @@ def create_app(
                 response.headers.setdefault(name, value)
             return response
 
-        return Route(path, endpoint, methods=[method], name=f"cronfan_{view.__name__}")
+        return Route(path, endpoint, methods=[method], name=f"cronfan {method} {path}")
 
     return Starlette(
         routes=[
@@ -67,23 +75,24 @@ def create_app(
             *api_routes(site),
             route("GET", "/static/{name}", _static, Access.OPEN),
             route("POST", "/sign-in", signing_in.sign_in, Access.OPEN),
+            route("GET", "/sign-in", signing_in.go_on, Access.OPEN),
             route("POST", "/sign-out", signing_in.sign_out, Access.OPEN),
             route("GET", "/metrics", _metrics, Access.READ),
             route("GET", "/", pages.overview, Access.READ),
             route("GET", "/dead", pages.dead, Access.READ),
-            route("GET", "/search", pages.search, Access.READ),
+            route("GET", "/search", keys.search, Access.READ),
             route("GET", "/items/{item}", pages.item, Access.READ),
+            route("GET", "/items/{item}/{part}", pages.download, Access.READ),
             route("GET", "/jobs/{job}", pages.job, Access.READ),
             route("GET", "/jobs/{job}/run", pages.run, Access.READ),
             route("GET", "/jobs/{job}/items", pages.items, Access.READ),
-            route("GET", "/jobs/{job}/pause", actions.preview_pause, Access.CHANGE),
-            route("POST", "/jobs/{job}/pause", actions.pause, Access.CHANGE),
-            route("GET", "/jobs/{job}/resume", actions.preview_resume, Access.CHANGE),
-            route("POST", "/jobs/{job}/resume", actions.resume, Access.CHANGE),
-            route("GET", "/jobs/{job}/backfill", actions.preview_backfill, Access.CHANGE),
-            route("POST", "/jobs/{job}/backfill", actions.backfill, Access.CHANGE),
-            route("POST", "/jobs/{job}/retry", actions.retry, Access.CHANGE),
-            route("POST", "/jobs/{job}/cancel", actions.cancel, Access.CHANGE),
+            route("GET", "/limits", listings.limits, Access.READ),
+            route("GET", "/groups", listings.groups, Access.READ),
+            route("GET", "/schedules", listings.schedules, Access.READ),
+            route("GET", "/inbox", listings.inbox, Access.READ),
+            route("GET", "/audit", listings.audit, Access.READ),
+            *(route("GET", path, partial(confirming.preview, each), Access.CHANGE) for path, each in ACTIONS.items()),
+            *(route("POST", path, partial(confirming.confirm, each), Access.CHANGE) for path, each in ACTIONS.items()),
             route("GET", "/{anything:path}", _missing, Access.READ),
         ]
     )
@@ -95,10 +104,10 @@ async def _answer(visit: Visit, view: View, access: Access) -> Response:
         guard.check_host(request)
     except HTTPException as refusal:
         return PlainTextResponse(refusal.detail, refusal.status_code)
-    visit.admitted = guard.admits(request)
-    if access is not Access.OPEN and not visit.admitted:
-        return signing_in.ask(visit)
     try:
+        await run_in_threadpool(signing_in.admit, visit)
+        if access is not Access.OPEN and not visit.admitted:
+            return signing_in.ask(visit)
         if access is Access.CHANGE and guard.read_only:
             raise HTTPException(403, "This dashboard is read-only.")
         if request.method == "POST":

@@ -24,11 +24,20 @@ class Server:
     """Listens from the moment that it is made, so that a taken port is the caller's error and not a thread's."""
 
     def __init__(
-        self, app: App, host: str, port: int, token: str | None, read_only: bool, allowed_hosts: Iterable[str]
+        self,
+        app: App,
+        host: str,
+        port: int,
+        token: str | None,
+        read_only: bool,
+        allowed_hosts: Iterable[str],
+        user_header: str | None = None,
     ) -> None:
         if token is None and not _is_loopback(host):
             raise UsageError(f"Other machines could reach {host!r}, so set a token: CRONFAN_WEB_TOKEN or --token")
-        dashboard = create_app(app, token=token, read_only=read_only, allowed_hosts=[*allowed_hosts, host or "::"])
+        dashboard = create_app(
+            app, token=token, read_only=read_only, allowed_hosts=[*allowed_hosts, host or "::"], user_header=user_header
+        )
         try:
             self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except (OSError, TypeError) as error:

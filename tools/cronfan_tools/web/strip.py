@@ -8,6 +8,7 @@ from cronfan.admin.status import JobStatus
 from cronfan.model.problems import Kind
 from cronfan.model.run_states import RunState
 from cronfan.model.schedules import Period
+from cronfan.model.wording import skip_reason
 from cronfan.store.skips import Skip
 
 CELLS = 20
@@ -40,7 +41,7 @@ def cells(job: JobStatus, runs: list[RunReport], skips: list[Skip], owed: list[P
     row = [Cell(run.scheduled_at.timestamp(), outcome(run, job, now), run.period, run.period) for run in runs[::-1]]
     for skip in skips:
         span = skip.first if skip.count == 1 else f"{skip.count:,} periods from {skip.first} to {skip.last}"
-        row.append(Cell(skip.last_at.timestamp(), "skipped", f"{span} ({skip.reason})"))
+        row.append(Cell(skip.last_at.timestamp(), "skipped", f"{span} ({skip_reason(skip.reason).replace('`', '')})"))
     for number, period in enumerate(owed, 1):
         more = job.owed_periods - number if number == len(owed) else 0
         label = f"{period.key} and {more:,} more" if more > 0 else period.key

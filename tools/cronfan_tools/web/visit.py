@@ -7,7 +7,7 @@ import threading
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, unquote, urlencode
@@ -21,20 +21,25 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from cronfan import App
 from cronfan.admin import status
 from cronfan.admin.actors import Actor, actor
+from cronfan.admin.catalog import all_definitions
 from cronfan.admin.status import JobStatus, Status
 from cronfan.errors import ConfigError, did_you_mean
+from cronfan.model.definition import Definition
 from cronfan.model.problems import ON_PURPOSE
 from cronfan.model.schedules import load_zone
 from cronfan.model.text import utc_text
+from cronfan.model.wording import skip_reason
 from cronfan.store.counting import AtLeast
-from cronfan_tools.web import wording
+from cronfan_tools.periods import period_key
+from cronfan_tools.web import remedies, waits, wording
 from cronfan_tools.web.cache import Answer, Compute, LargeAnswers
-from cronfan_tools.web.guard import CSRF_COOKIE, Guard
+from cronfan_tools.web.guard import CSRF_COOKIE, Guard, Session
 from cronfan_tools.web.throughput import ThroughputMeter
-from cronfan_tools.wording import counted
+from cronfan_tools.wording import counted, filters_text
 
 T = TypeVar("T")
-_NOTICE_COOKIE = "cronfan_notice"
+PAGE = 25
+_MOST_NOTICE_CHARS = 250
 
 _templates = Environment(
     loader=PackageLoader("cronfan_tools.web"),
@@ -55,7 +60,11 @@ _templates.filters.update(
     clip=wording.clip,
     pretty=wording.pretty,
     utc=utc_text,
+    spaced=wording.spaced,
+    skip_reason=skip_reason,
+    filters_text=filters_text,
 )
+_templates.globals.update(remedies=remedies.of_problem, why_waiting=waits.why_waiting)
 _templates.tests["on_purpose"] = ON_PURPOSE.__contains__
 _templates.tests["capped"] = lambda count: isinstance(count, AtLeast)
 
@@ -82,6 +91,7 @@ class Visit:
         self.root = quote(request.scope.get("root_path", "").rstrip("/"))
         self.form: Mapping[str, str] = {}
         self.admitted = False
+        self.session: Session | None = None
         self.served = threading.Event()
         self._answers: dict[Hashable, Answer[Any]] = {}
         self._jobs: dict[str, JobStatus] | None = None
@@ -94,6 +104,20 @@ class Visit:
 
     def query(self, name: str) -> str | None:
         return self.request.query_params.get(name) or None
+
+    @property
+    def period(self) -> str | None:
+        """The key of the period in the address, which may be typed as the commands take it."""
+        typed = self.query("period")
+        return period_key(self.app, self.job_name, typed)
+
+    @property
+    def page_number(self) -> int:
+        return min(self.whole_number("page") or 1, 10**7)
+
+    @property
+    def offset(self) -> int:
+        return (self.page_number - 1) * PAGE
 
     def whole_number(self, name: str) -> int | None:
         text = self.request.path_params.get(name) or self.query(name)
@@ -132,10 +156,16 @@ class Visit:
             self._jobs = {job.name: job for job in self.status.jobs}
         return self._jobs
 
+    @cached_property
+    def definitions(self) -> dict[str, Definition]:
+        return all_definitions(self.app)
+
     @property
     def actor(self) -> Actor:
-        """For the audit trail. Everyone signs in with the same token, so there is no name to record."""
-        return actor("web", via="web")
+        """For the audit trail."""
+        header = self.site.guard.user_header
+        named = self.request.headers.get(header, "").encode("latin-1").decode(errors="replace") if header else ""
+        return actor(named.strip() or (self.session.name if self.session else "web"), via="web")
 
     @property
     def job(self) -> JobStatus:
@@ -154,28 +184,57 @@ class Visit:
         given = urlencode({name: value for name, value in query.items() if value is not None})
         return f"{self.root}/{'/'.join(quote(str(part), safe='') for part in path)}{'?' if given else ''}{given}"
 
+    @property
+    def here(self) -> str:
+        """This request's address, below the dashboard's root."""
+        scope = self.request.scope
+        return f"{quote(scope['path']).removeprefix(self.root)}?{scope['query_string'].decode('latin-1')}".rstrip("?")
+
+    def own_url(self, below_root: str) -> str:
+        # With a single slash in front, the address cannot name another site.
+        return self.url() + below_root.lstrip("/\\")
+
+    def with_query(self, **changes: object) -> str:
+        """This request's address with other parameters. None removes one."""
+        wanted = {name: value for name, value in {**self.request.query_params, **changes}.items() if value is not None}
+        return f"{self.own_url(self.here.partition('?')[0])}?{urlencode(wanted)}".rstrip("?")
+
     def asset_url(self, name: str) -> str:
         return self.url("static", name, v=asset(name)[1])
 
     def page(self, template: str, status_code: int = 200, **values: Any) -> Response:
         # A page that refreshes itself must not use up the notice that is meant for another tab.
-        refresh = "x-cronfan-refresh" in self.request.headers
-        notice = "" if refresh or not self.admitted else unquote(self.request.cookies.get(_NOTICE_COOKIE, ""))
+        refresh, cookie = "x-cronfan-refresh" in self.request.headers, self.cookie_name("notice")
+        stored = "" if refresh or not self.admitted else unquote(self.request.cookies.get(cookie, ""))
+        look, _, notice = stored.partition(" ")
         html = _templates.get_template(f"{template}.html").render(
-            visit=self, url=self.url, notice=notice, can_change=not self.site.guard.read_only, **values
+            visit=self,
+            url=self.url,
+            status_code=status_code,
+            notice=notice,
+            notice_look="succeeded" if look == "good" else "overdue",
+            can_change=not self.site.guard.read_only,
+            **values,
         )
         response = HTMLResponse(html, status_code)
         if self.csrf != self.request.cookies.get(CSRF_COOKIE):
             self.set_cookie(response, CSRF_COOKIE, self.csrf)
         if notice:
-            self.set_cookie(response, _NOTICE_COOKIE, "", 0)
+            self.set_cookie(response, cookie, "", 0)
         return response
 
-    def redirect(self, url: str, notice: str | None = None) -> Response:
+    def redirect(self, url: str, notice: str | None = None, *, good: bool = True) -> Response:
         response = RedirectResponse(url, 303)
         if notice:
-            self.set_cookie(response, _NOTICE_COOKIE, quote(notice[:300], safe=""), 60)
+            text = f"{'good' if good else 'bad'} {wording.clip(notice, _MOST_NOTICE_CHARS)}"
+            self.set_cookie(response, self.cookie_name("notice"), quote(text, safe=""), 60)
         return response
+
+    def cookie_name(self, role: str) -> str:
+        """Browsers share cookies between the ports of a host, so each dashboard's have names of their own."""
+        port = self.request.headers.get("host", "").rpartition("]")[2].partition(":")[2]
+        place = f"_{hashlib.sha256((port + self.root).encode()).hexdigest()[:8]}" if port or self.root else ""
+        return f"cronfan_{role}{place}"
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
         secure = self.request.scope["scheme"] == "https"

@@ -1,6 +1,7 @@
 """Numbers, times and users' text, as the templates show them."""
 
 import json
+import re
 from datetime import datetime
 
 from markupsafe import Markup
@@ -58,3 +59,8 @@ def clip(text: str, most: int) -> str:
 
 def pretty(payload: object) -> str:
     return json.dumps(payload, indent=2, ensure_ascii=False)
+
+
+def spaced(key: str) -> str:
+    """With a visible sign for each space that a browser would swallow."""
+    return re.sub(r"^ +| +$| {2,}", lambda spaces: "␣" * len(spaces[0]), key)

@@ -25,6 +25,7 @@ from cronfan.store import (
     outcomes,
     running,
     runs,
+    tallies,
     workers,
 )
 from cronfan.store.activity import Calls
@@ -34,6 +35,7 @@ from cronfan.store.db.transaction import Tx
 from cronfan.store.durations import Histogram
 from cronfan.store.outcomes import Outcome
 from cronfan.store.running import Held
+from cronfan.store.tallies import Tally
 from cronfan.store.workers import Worker
 from cronfan_worker.policy import MAX_BATCH
 from cronfan_worker.process.tasks import Origin, Task, join_into_batch
@@ -55,6 +57,7 @@ class WorkerStore:
         self._name = process_name()
         self._histograms: dict[str, Histogram] = defaultdict(Histogram)
         self._calls: dict[str, Calls] = defaultdict(Calls)
+        self._tallies: dict[str, Tally] = defaultdict(Tally)
         self._bookmarks: dict[str, tuple[datetime, float]] = {}
 
     def register(self, job_names: Collection[str], threads: int, transport: str) -> None:
@@ -154,6 +157,8 @@ class WorkerStore:
             self._database.transact(lambda tx: running.save_progress(tx, reports))
 
     def _count_calls(self, job: str, completed: int, others: Sequence[Outcome]) -> None:
+        self._tallies[job].done += completed + sum(outcome.ending is Ending.DONE for outcome in others)
+        self._tallies[job].failed += sum(outcome.error is not None for outcome in others)
         if completed:
             self._calls[job].observe(Ending.DONE)
         if self._definitions[job].batch:
@@ -167,9 +172,11 @@ class WorkerStore:
         if self._histograms:
             histograms, self._histograms = self._histograms, defaultdict(Histogram)
             calls, self._calls = self._calls, defaultdict(Calls)
+            counted, self._tallies = self._tallies, defaultdict(Tally)
             with self._database.write() as tx:
                 durations.add(tx, histograms)
                 activity.add(tx, calls)
+                tallies.add(tx, counted)
 
     def release_strays(self, held: Collection[Held], job_names: Collection[str] | None = None) -> None:
         """Hand back what the database says this process has, but it does not: a claim whose reply was lost."""

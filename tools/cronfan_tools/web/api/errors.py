@@ -19,5 +19,6 @@ MEANINGS = {
     409: "The request cannot be carried out for this job.",
     413: "The body or a list in it is too long.",
     415: "The body is not application/json.",
+    429: "Too many wrong tokens came from this address in the last minute.",
     503: "The database is away, or not migrated.",
 }

@@ -8,31 +8,41 @@ const toggle = document.getElementById("live");
 const offline = document.getElementById("offline");
 let paused = false;
 
-// Patching in place keeps the focus, the scroll position and the tracebacks that the reader has opened.
-function patch(old, fresh) {
+// Patching in place keeps the scroll position, and a selection of any text that has not changed.
+function patch(old, fresh, held) {
+  if (old === held) return old.classList.add("held");
   if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
-    else old.setAttribute(name, value);
+    else if (value !== old.getAttribute(name)) old.setAttribute(name, value);
   }
   const olds = [...old.childNodes];
   const news = [...fresh.childNodes];
-  news.forEach((node, index) => (olds[index] ? patch(olds[index], node) : old.append(node)));
+  news.forEach((node, index) => (olds[index] ? patch(olds[index], node, held) : old.append(node)));
   olds.slice(news.length).forEach((node) => node.remove());
 }
 
-// A button must not come to mean something else while someone is about to press it.
-function wouldMislead(fresh) {
-  const aimed = main.querySelector("form:hover, form:focus-within");
-  if (!aimed) return false;
-  const meaning = (form) => form && [form.getAttribute("action"), form.elements.error?.value].join();
-  const index = [...main.querySelectorAll("form")].indexOf(aimed);
-  const successor = fresh.querySelectorAll("form")[index];
-  return successor !== undefined && meaning(successor) !== meaning(aimed);
+// What a link or an attempt is, wherever on the page it has moved to.
+const identity = (element) => element.getAttribute("href") ?? element.closest("details")?.id;
+const twinIn = (root, wanted) => [...root.querySelectorAll("a, summary")].find((each) => identity(each) === wanted);
+
+function update(fresh) {
+  for (const details of main.querySelectorAll("details[id]")) {
+    fresh.querySelector(`#${CSS.escape(details.id)}`)?.toggleAttribute("open", details.open);
+  }
+  const focused = main.contains(document.activeElement) ? document.activeElement : null;
+  const wanted = focused && identity(focused);
+  // A table from which the focused row would vanish stays as it is, and says so, until the focus leaves it.
+  const held = wanted && !twinIn(fresh, wanted) ? focused.closest("table") : null;
+  patch(main, fresh, held);
+  if (wanted && !(focused.isConnected && identity(focused) === wanted)) {
+    const twin = twinIn(main, wanted);
+    if (twin) twin.focus({ preventScroll: true });
+    else focused.blur();
+  }
 }
 
 async function refresh() {
@@ -40,9 +50,11 @@ async function refresh() {
     try {
       const options = { headers: { "X-Cronfan-Refresh": "1" }, signal: AbortSignal.timeout(30000) };
       const response = await fetch(location.href, options);
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("[data-live]");
+      const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("main");
       offline.hidden = fresh !== null;
-      if (fresh && !paused && getSelection().isCollapsed && !wouldMislead(fresh)) patch(main, fresh);
+      // The database has gone or come back, or the session has ended.
+      if (fresh && fresh.dataset.status !== main.dataset.status) return location.reload();
+      if (fresh && !paused) update(fresh);
     } catch {
       offline.hidden = false;
     }

@@ -25,7 +25,7 @@ def upgrade() -> None:
         *_optional(parent_run_id=sa.BigInteger),
         _counter("revision"),
         *_optional(scan_moved_at=UtcTime, traceback=LongText),
-        *_optional(stale_since=UtcTime, dismissed_at=UtcTime, prune_at=UtcTime),
+        *_optional(stale_since=UtcTime, dismissed_at=UtcTime, prune_at=UtcTime, pruned_at=UtcTime),
     )
     if not sa.inspect(op.get_bind()).has_index("cronfan_runs", "cronfan_runs_stale"):
         op.create_index("cronfan_runs_stale", "cronfan_runs", ["stale_since"])
@@ -35,6 +35,7 @@ def upgrade() -> None:
         *_flags("stopping", "no_input"),
         *_optional(result=LongText, redo_followers=LongText),
         *_optional(item_group=ExactText, own_period=LongText, again_from=sa.Integer, noted_recoveries=sa.Integer),
+        *_optional(cause=WORD),
     )
     _add("cronfan_skips", *_optional(timetable=LongText, schedule=ExactText))
     _add("cronfan_leader", *_optional(format_2_term=sa.BigInteger, jobs_defined_at=UtcTime))
@@ -43,6 +44,7 @@ def upgrade() -> None:
         "cronfan_limits", sa.Column("name", word(130), primary_key=True), *_optional(rate_at=UtcTime, marks=LongText)
     )
     _add_flow_control()
+    _add_dashboard_tables()
     _create(
         "cronfan_audit",
         sa.Column("id", RowId, primary_key=True),
@@ -154,6 +156,21 @@ def _add_flow_control() -> None:
         *_required(timetable=LongText, catch_up=WORD, payload=LongText, changed_at=UtcTime),
         *_required(planned_timetable=LongText, plan_cursor=LongText, next_at=UtcTime),
         sa.Index("cronfan_schedules_due", "job", "next_at"),
+    )
+
+
+def _add_dashboard_tables() -> None:
+    _create(
+        "cronfan_tallies",
+        sa.Column("job", JOB, primary_key=True),
+        sa.Column("slot", sa.Integer, primary_key=True, autoincrement=False),
+        *map(_counter, ("minute", "done", "failed")),
+    )
+    _create(
+        "cronfan_spent",
+        sa.Column("nonce", word(32), primary_key=True),
+        *_required(at=UtcTime),
+        *_optional(answer=LongText),
     )
 
 
