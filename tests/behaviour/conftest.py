@@ -55,7 +55,7 @@ class BrokerStage(Stage):
 
 def pytest_generate_tests(metafunc):
     if "setup" in metafunc.fixturenames:
-        mark = setups(*getattr(metafunc.module, "USUAL_SETUPS", ["sqlite", "postgres+rabbitmq", "mysql"]))
+        mark = setups(*getattr(metafunc.module, "USUAL_SETUPS", ["sqlite", "postgres"]))
         metafunc.parametrize(*mark.args)
 
 

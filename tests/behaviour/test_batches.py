@@ -10,6 +10,8 @@ from cronfan import App, ConfigError, Item, Reject, Retry, Snooze, Unavailable, 
 from cronfan.store import batches
 from tests.behaviour.test_claims import new_worker
 
+USUAL_SETUPS = ["sqlite", "postgres+rabbitmq"]
+
 ONCE = Retry(attempts=1)
 
 

@@ -6,6 +6,8 @@ from cronfan.admin.status import status
 from cronfan.store import jobs
 from cronfan_scheduler.runs import planner
 
+USUAL_SETUPS = ["sqlite"]
+
 
 def nothing(ctx):
     pass

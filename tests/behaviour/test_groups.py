@@ -11,6 +11,8 @@ from cronfan_scheduler.runs.mender import mend
 from tests.behaviour.test_claims import new_worker
 from tests.behaviour.test_stored_intent import killed_after
 
+USUAL_SETUPS = ["sqlite", "postgres+rabbitmq"]
+
 
 def admitted(harness, worker, job):
     """The keys that a worker can claim once the leader has had its turn, even if it is sent every item."""

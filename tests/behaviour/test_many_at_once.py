@@ -8,8 +8,6 @@ from cronfan.store import jobs, loose_ends
 from cronfan_scheduler.runs.steps import STEPS_PER_TRANSACTION, take_steps
 from cronfan_tools.large_backlogs import QuickStatus
 
-USUAL_SETUPS = ["sqlite", "postgres", "mysql"]
-
 
 def test_a_step_that_fails_costs_the_others_in_its_transaction_nothing(app, stage):
     names = [f"job-{number}" for number in range(2 * STEPS_PER_TRANSACTION + 1)]
@@ -41,7 +39,7 @@ def test_the_leader_is_idle_only_while_nothing_is_due(app, stage):
     cronfan.advance(hours=1, outage=True)
     assert not is_idle()
     cronfan.drain()
-    job.run(period="extra")
+    job.run(extra=True)
     assert not is_idle()
     cronfan.drain()
     assert is_idle()

@@ -9,6 +9,8 @@ from cronfan.admin.status import status
 from cronfan.errors import UsageError
 from cronfan_scheduler.maintenance import pruner
 
+USUAL_SETUPS = ["sqlite", "mysql"]
+
 MONTHLY = {"schedule": "0 0 1 * *", "covers": "previous_month", "catch_up": "all", "start": "2026-03-01"}
 
 

@@ -8,6 +8,8 @@ from cronfan.admin.status import status
 from cronfan_scheduler.runs import PASSES
 from tests.behaviour.month_end import FEBRUARY, MONTHLY, Billed, MonthEnd
 
+USUAL_SETUPS = ["sqlite", "postgres+rabbitmq"]
+
 
 def waiting(app, job):
     return next(each.waiting for each in status(app).jobs if each.name == job)

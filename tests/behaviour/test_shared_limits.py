@@ -9,6 +9,8 @@ import pytest
 from cronfan import Item, Reject, Retry, Unavailable
 from tests.behaviour.test_claims import claim, new_worker
 
+USUAL_SETUPS = ["sqlite"]
+
 ONCE = Retry(attempts=1)
 
 

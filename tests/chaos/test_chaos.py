@@ -15,6 +15,7 @@ from tests.servers import has_namespaces
 NOTHING_WRONG = {kind: [] for kind in KINDS}
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_a_short_run_loses_and_repeats_nothing(tmp_path):
     # Only the reconciler brings back what the wipe loses.

@@ -66,6 +66,7 @@ def test_the_story_of_a_small_shop_leaves_a_real_installation_alone(new_system, 
     assert [(item.key, item.state) for item in system.items("bill")] == [("real", "queued")]
 
 
+@pytest.mark.long
 @setups("postgres+rabbitmq", also=["sqlite", "mysql"])
 def test_ctrl_c_leaves_nothing(start_demo, setup):
     system, demo, traces = start_demo(setup)

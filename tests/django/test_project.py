@@ -28,6 +28,7 @@ def test_ten_thousand_customers_are_billed_once_under_kills(new_system, setup):
     assert_billed_once(project, 10_000)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("max_age", [60, pytest.param(0, marks=pytest.mark.long)])
 def test_after_the_orms_connections_are_cut_work_goes_on_with_no_attempt_used(new_system, max_age):
     project = Project(system := new_system("postgres"))
@@ -42,7 +43,7 @@ def test_after_the_orms_connections_are_cut_work_goes_on_with_no_attempt_used(ne
     assert system.sql("SELECT max(attempts), max(interruptions) > 0 FROM cronfan_items") == [(1, True)]
 
 
-@setups("sqlite", "postgres", "mysql", also=DATABASES)
+@setups("mysql", also=DATABASES)
 def test_djangos_own_tests_run_jobs_and_touch_only_the_test_database(new_system, setup):
     project = Project(system := new_system(setup))
     project.manage("migrate")

@@ -24,7 +24,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@setups("postgres+rabbitmq", also=["postgres", "sqlite", "mysql"])
+@setups("postgres", also=["postgres+rabbitmq", "sqlite", "mysql"])
 def test_two_bad_items_among_ten_thousand_die_alone(deploy, setup, fault):
     code = JOB.format(timeout=3 if fault == "hangs" else None, bad=BAD, fault=FAULTS[fault])
     system, jobs = deploy(setup, code)

@@ -88,6 +88,7 @@ def test_under_a_memory_alarm_runs_are_created_and_sigterm_works(deploy, shared_
     assert_every_second_once(written_keys(system, "tick"))
 
 
+@pytest.mark.long
 def test_a_handler_that_outlasts_the_lease_and_the_consumer_timeout_runs_once(deploy, spare_broker):
     lease = 4
     system, jobs = deploy(
@@ -136,6 +137,7 @@ def test_amqps_trusts_a_private_authority_only_when_told_to(deploy, spare_broker
     assert not any(spare_broker.password in service.log for service in system.services)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(400)
 def test_a_run_finishes_without_the_cluster_node_that_the_relay_used(deploy):
     code = """

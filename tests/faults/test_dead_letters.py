@@ -3,6 +3,8 @@
 import json
 import shlex
 
+import pytest
+
 from tests.faults.ledger import starts, written_keys
 from tests.faults.setups import BOTH_BROKERS
 from tests.faults.vhost import DEAD
@@ -54,6 +56,7 @@ def test_a_dead_letter_explains_itself_and_goes_after_the_retry_that_it_names(de
     system.wait_for(lambda: vhost.held(DEAD) == 0, every=0.5)
 
 
+@pytest.mark.long
 @setups("sqlite+rabbitmq", "sqlite+rabbitmq-3.10", also=[])
 def test_a_dead_letter_survives_thirty_peeks(deploy, vhost_of, setup):
     system = fail_a_run(deploy, setup)

@@ -173,6 +173,7 @@ app.job("paired", per_group=2, retry=quickly)(work)
 """
 
 
+@pytest.mark.long
 @setups("postgres+rabbitmq", also=BOTH_TRANSPORTS)
 def test_order_and_per_group_hold_through_kills_a_purge_a_dead_item_and_a_bulk_retry(deploy, vhost_of, setup):
     system, jobs = deploy(setup, GROUPED, lease_seconds=4)

@@ -126,6 +126,7 @@ if skew := float(os.environ.get("CLOCK_SKEW", 0)):
 """
 
 
+@pytest.mark.long
 @setups("postgres", also=["mysql", "mariadb"])
 def test_schedulers_with_wrong_clocks_run_nothing_early_or_twice(deploy, setup):
     system, _ = deploy(setup, TICK + SKEWED_CLOCK)
@@ -287,6 +288,7 @@ def test_on_finish_and_after_fire_once_though_leaders_die_around_the_commit(depl
     assert [note["period"] for note in starts(system, "report")] == ["march"]
 
 
+@pytest.mark.long
 @setups("sqlite")
 def test_a_job_of_every_second_gains_on_the_clock_after_two_minutes_down(deploy, setup):
     first = int(time.time()) - 120

@@ -29,6 +29,7 @@ def drain_backlog(system, job, size, *worker_options):
     assert started_keys(system, "work") == once_each(range(size))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("setup", "size"),
     [("postgres+rabbitmq", 600), *(pytest.param(setup, 2000, marks=pytest.mark.long) for setup in EVERY_SETUP)],

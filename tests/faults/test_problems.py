@@ -52,6 +52,7 @@ def watch(system, until, but=()):
     system.wait_for(is_over, 900, every=0.25)
 
 
+@pytest.mark.long
 @setups("postgres", also=["postgres+rabbitmq", "mysql", "sqlite"])
 def test_hung_threads_endless_snoozes_and_a_hung_source_are_listed_and_slow_work_is_not(deploy, setup):
     system, jobs = deploy(setup, f"LEASES, LEASE = 3, {LEASE}" + STUCK, lease_seconds=LEASE)

@@ -64,6 +64,7 @@ def doomed(ctx):
     assert sorted(json.loads(body)["key"] for body in vhost.peek(DEAD, 2)) == ["a", "b"]
 
 
+@pytest.mark.long
 @setups("sqlite+rabbitmq", also=BOTH_BROKERS)
 def test_a_backlog_that_is_merely_slow_is_not_published_twice(deploy, vhost_of, setup):
     system, jobs = deploy(setup, PLAIN_WORK.replace("pass", "wait_for_flag('go')"))

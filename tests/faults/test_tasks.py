@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.faults.ledger import attempts_used, enqueue, most_at_once, once_each, starts, written_keys
 from tests.support.setups import setups
 
@@ -93,6 +95,7 @@ def test_a_running_task_can_be_stopped_and_the_rest_finish_at_shutdown(deploy, s
     assert written_keys(system, "waits") == once_each(set(range(20)) - {7})
 
 
+@pytest.mark.long
 @SOME
 def test_a_task_that_kills_its_process_dies_alone(deploy, setup):
     system, jobs = deploy(

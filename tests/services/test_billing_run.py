@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.support.setups import setups
 
 BILLING = """
@@ -23,6 +25,7 @@ def month(back):
     return f"{year}-{index + 1:02}"
 
 
+@pytest.mark.long
 @setups("postgres+rabbitmq")
 def test_three_missed_months_bill_every_customer_once(new_system, setup):
     system = new_system(setup, lease_seconds=None)

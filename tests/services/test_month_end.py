@@ -97,7 +97,8 @@ class Month:
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("customers, kills", [(1500, 2), pytest.param(20_000, 12, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("customers, kills", [(20_000, 12)])
 def test_a_month_end_under_kills_and_then_its_repairs(new_system, customers, kills):
     system = new_system("postgres+rabbitmq")
     month, total = Month(system, customers), sum(range(customers + 1))

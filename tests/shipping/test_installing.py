@@ -61,6 +61,7 @@ def test_the_wheel_holds_every_file_of_the_packages_and_nothing_else(wheel):
     assert any(name.endswith(".html") for name in in_wheel)
 
 
+@pytest.mark.long
 def test_the_demo_runs_from_the_wheel(wheel, environment):
     install(environment, "--no-deps", "--no-index", wheel)
     # Lends this environment's libraries. Python reads no .pth file in a folder added so, and the checkout stays out.

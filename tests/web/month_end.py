@@ -22,6 +22,7 @@ def month_end(failing=(), **options):
         "timezone": "Europe/Prague",
         "covers": "previous_month",
         "keep": 10**8,
+        "catch_up": "all",
     } | options
     bill = app.job("bill", start=start, retry=Retry(attempts=3), **options)(handler)
     bill.items(lambda scan: map(Item, customers))

@@ -51,6 +51,7 @@ class Heartbeat:
                 with self._database.write_once() as tx:
                     known = workers.beat(tx, self._worker_id)
             except Exception as error:
+                self._slots.ready = False
                 error_log.report("send a heartbeat", error)
                 time.sleep(self._lease / 15)
                 continue

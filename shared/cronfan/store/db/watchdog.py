@@ -68,8 +68,9 @@ class Wait:
         with suppress(Exception):
             if self in _waits and (descriptor := self._driver.fileno()) is not None:
                 with socket.socket(fileno=os.dup(descriptor)) as duplicate:
+                    # First, so that the cause stands before the error that it brings.
+                    log.warning("Closed a connection on which the database has not answered for %.3g s", self._seconds)
                     duplicate.shutdown(socket.SHUT_RDWR)
-                log.warning("Closed a connection on which the database has not answered for %.3g s", self._seconds)
         _waits.discard(self)
 
 
