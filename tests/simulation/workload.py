@@ -139,7 +139,7 @@ class Workload:
             call.ending = "snoozed" if isinstance(error, Snooze) else "failed"
             raise
         world.sleep(seconds := world.random.choice([0, 0, 0.2, 1, 5]))
-        if ctx.job in SHARING and self._provider_is_down():
+        if task.origin.job.name in SHARING and self._provider_is_down():
             call.ending = "unavailable"
             raise world.random.choice([ConnectionError(PLANNED), Unavailable(PLANNED), Unavailable(PLANNED, 3)])
         if error := self._write_and_end(ctx, task, call, seconds):

@@ -51,7 +51,7 @@ class Periods(Check):
     def _skipped(self, job):
         skipped = Counter()
         for skip in self.mirror.skips.values():
-            if skip.job == job:
+            if skip.job == job and "+" not in skip.first_period:
                 times = _times(skip.first_at, skip.last_at)
                 require(len(times) == skip.periods, "A skip counts its periods", skip)
                 skipped.update(times)
