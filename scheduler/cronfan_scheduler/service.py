@@ -6,7 +6,7 @@ from contextlib import closing
 
 from cronfan import App
 from cronfan.runtime.health import HealthFile
-from cronfan.runtime.processes import new_id, process_name
+from cronfan.runtime.processes import new_id, process_name, tune_interpreter
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.settings import Settings
 from cronfan.store import schema
@@ -30,6 +30,7 @@ def run_scheduler(app: App, app_reference: str, stop: threading.Event) -> None:
         schema.wait_until_ready(database, stop)
         keep_trying(lambda: definitions.store(database), "store the jobs", ThrottledLog(log), stop)
     log.info("Scheduler %s started (jobs: %d)", process_name(), len(jobs))
+    tune_interpreter()
     with closing(HealthFile(app.settings, "scheduler")) as health_file:
         while not stop.is_set():
             watchdog = Watchdog()

@@ -16,7 +16,7 @@ _COLUMNS = {
     "repairs": "id job run_id deferred progress",
     "outbox": "id job item_id lane due_at",
     "jobs": "name paused fenced next_at",
-    "skips": "id job first_at last_at periods reason",
+    "skips": "id job first_period first_at last_at periods reason",
     "holds": "scope held provider",
     "changes": "id job item_key payload",
     "schedules": "name next_at",

@@ -6,6 +6,7 @@ They are fresh interpreters, not forks, so a connection that the app opened on i
 import atexit
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -96,3 +97,12 @@ def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
     return f"was killed by {signal.Signals(-code).name if -code in set(signal.Signals) else f'signal {-code}'}"
+
+
+def tune_interpreter() -> None:
+    """For a service whose modules are imported, and which is about to move items by the thousand."""
+    # Otherwise the garbage collector would walk every imported module again every few batches, and each batch often.
+    gc.freeze()
+    gc.set_threshold(max(gc.get_threshold()[0], 10_000) if gc.get_threshold()[0] else 0)
+    # A thread that has the database's answer would else wait 5 ms for a busy one, at every statement.
+    sys.setswitchinterval(0.001)

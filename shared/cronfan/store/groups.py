@@ -45,7 +45,7 @@ def park(tx: Tx, job: str, places: Mapping[int, Place], *, ordered: bool = False
         {"item_id": item_id, "job": job, "item_group": place.group, "due_at": BY_ID if ordered else place.due_at}
         for item_id, place in places.items()
     ]
-    tx.execute(group_items.insert(), rows)
+    tx.insert(group_items, rows)
     _check(tx, [(job, *place) for place in places.values()])
 
 
@@ -83,4 +83,4 @@ def blocked(tx: Tx, job: str, limit: int) -> list[BlockedGroup]:
 
 def _check(tx: Tx, checks: Iterable[tuple[str, str, datetime]]) -> None:
     rows = [{"job": job, "item_group": group, "due_at": due_at} for job, group, due_at in dict.fromkeys(checks)]
-    tx.execute(group_checks.insert(), rows)
+    tx.insert(group_checks, rows)

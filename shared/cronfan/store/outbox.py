@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Integer, Select, bindparam, case, func, literal_column, select, type_coerce, union_all
+from sqlalchemy.types import NullType
 
 from cronfan.model.item_states import PARKED, ItemState, Lane
 from cronfan.store.db.transaction import NOW, Tx
@@ -26,7 +27,7 @@ def lane_of(isolated: bool) -> Lane:
 
 def add(tx: Tx, job: str, rows: Sequence[OutboxRow]) -> None:
     if rows:
-        tx.execute(outbox.insert(), [{"job": job, **row._asdict()} for row in rows])
+        tx.insert(outbox, [{"job": job, **row._asdict()} for row in rows])
         tx.wake(job)
 
 
@@ -47,6 +48,8 @@ def head(lane: Lane) -> Any:
 
 _HAS_DUE_ROWS = {lane: head(lane) <= NOW if lane is Lane.DEAD else MAY_RUN & (head(lane) <= NOW) for lane in Lane}
 _JOBS_WITH_DUE_ROWS = {lane: select(jobs.c.name).where(has) for lane, has in _HAS_DUE_ROWS.items()}
+# It is only compared with itself, so the driver's value will do.
+_RAW_DUE_AT = type_coerce(outbox.c.due_at, NullType()).label("raw_due_at")
 _TO_RELAY = select(jobs.c.name, jobs.c.definition, _HAS_DUE_ROWS[Lane.WORK], _HAS_DUE_ROWS[Lane.DEAD])
 _TO_RELAY = _TO_RELAY.where(_HAS_DUE_ROWS[Lane.WORK] | _HAS_DUE_ROWS[Lane.DEAD])
 
@@ -86,7 +89,7 @@ def _due_query(dialect: Dialect, job: Any, lane: Any, now: Any, limit: Any) -> S
 @cache
 def _due_statement(dialect: Dialect, addressed: bool) -> Select[Any]:
     query = _due_query(dialect, bindparam("job"), bindparam("lane"), NOW, bindparam("most", type_=Integer))
-    query = query.add_columns(outbox.c.due_at)
+    query = query.add_columns(_RAW_DUE_AT)
     if not addressed:
         return query
     # As subqueries they always go by the primary key, whatever the statistics say.
@@ -106,7 +109,7 @@ def delete(tx: Tx, ids: Collection[int]) -> None:
 def delete_unchanged(tx: Tx, rows: Sequence[Any]) -> None:
     """Delete rows that `due` gave in another transaction. After a failover, their ids may belong to new rows."""
     c, seen = outbox.c, {row[0]: row[:3] for row in rows}
-    stored = tx.execute(select(c.id, c.item_id, c.due_at).where(tx.dialect.is_in(c.id, seen.keys())))
+    stored = tx.execute(select(c.id, c.item_id, _RAW_DUE_AT).where(tx.dialect.is_in(c.id, seen.keys())))
     delete(tx, [row[0] for row in stored if tuple(row) == seen[row[0]]])
 
 

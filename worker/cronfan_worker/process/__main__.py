@@ -1,6 +1,5 @@
 """One worker process, as the supervisor starts it."""
 
-import gc
 import logging
 import os
 import threading
@@ -12,7 +11,7 @@ from cronfan import Job
 from cronfan.app import load_app
 from cronfan.model.item_states import Lane
 from cronfan.runtime.logs import configure_logging
-from cronfan.runtime.processes import adopt, exit_after_cleanup, on_stop_signals
+from cronfan.runtime.processes import adopt, exit_after_cleanup, on_stop_signals, tune_interpreter
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.store.db.database import Database
 from cronfan_worker.process.dispatcher import Dispatcher
@@ -81,8 +80,7 @@ def main() -> None:
         thread.start()
     heartbeat = Heartbeat(database, worker_id, slots, loops, is_ready)
     heartbeat.start()
-    # Otherwise the garbage collector would walk every imported module again every few batches.
-    gc.freeze()
+    tune_interpreter()
     first.run()
     for thread in other_threads:
         thread.join()

@@ -17,6 +17,7 @@ from cronfan.store.types import UtcTime, as_utc
 Clock = Callable[[], datetime]
 Record = TypeVar("Record")
 
+_ROWS_PER_FETCH = 10_000
 _TABLE_NAME = re.compile(r"(\b(?:FROM|JOIN|INTO|UPDATE|USING|TABLE)\s+|,\s*)(?=cronfan_\w+\b(?!\.))", re.IGNORECASE)
 
 
@@ -105,7 +106,9 @@ class Tx(Sql):
 
     def execute(self, statement: Executable, parameters: Any = None) -> Any:
         # SQLAlchemy 2.0 and 2.1 spell the type of a result with unknown columns differently.
-        return self.connection.execute(statement, parameters, execution_options=self._options)
+        result = self.connection.execute(statement, parameters, execution_options=self._options)
+        # Otherwise a loop over the result would ask the driver for each row singly.
+        return result.yield_per(_ROWS_PER_FETCH) if result.returns_rows else result
 
     def timed(self, statement: Executable, **parameters: Any) -> Any:
         """Execute a statement that has `NOW` in it."""
@@ -126,6 +129,10 @@ class Tx(Sql):
     def delete(self, table: Table, ids: Collection[int]) -> None:
         if ids:
             self.execute(self.dialect.delete(table, ids))
+
+    def insert(self, table: Table, rows: list[dict[str, Any]]) -> None:
+        """Rows of numbers, text and times, which get their ids in this order."""
+        self.execute(*self.dialect.insert(table, rows))
 
     def insert_missing(self, table: Table, rows: list[dict[str, Any]]) -> None:
         """Insert the rows whose primary key is new."""

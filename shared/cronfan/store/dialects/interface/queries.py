@@ -108,6 +108,10 @@ class Queries(ABC):
         """The text's bytes."""
         return cast(text, LargeBinary)
 
+    def insert(self, table: Table, rows: list[dict[str, Any]]) -> tuple[Executable, Any]:
+        """A statement and its parameters."""
+        return table.insert(), rows
+
     def delete(self, table: Table, ids: Collection[int]) -> Executable:
         return table.delete().where(self.is_in(table.primary_key.columns[0], ids))
 

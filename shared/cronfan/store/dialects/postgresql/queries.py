@@ -3,9 +3,26 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Integer, Text, any_, cast, func, literal, select, type_coerce
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    Executable,
+    Integer,
+    Table,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    column,
+    func,
+    literal,
+    select,
+    type_coerce,
+)
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from cronfan.model.item_states import PARKED
@@ -126,6 +143,10 @@ class PostgreSQLQueries(Queries):
     def utf8(self, text: Any) -> Any:
         return func.convert_to(text, "UTF8")
 
+    def insert(self, table: Table, rows: list[dict[str, Any]]) -> tuple[Executable, Any]:
+        # The driver would send a statement for each row.
+        return _insert_from_json(table, tuple(rows[0])), {"rows": json.dumps(rows, default=datetime.isoformat)}
+
     def claim(self, sql: PlainSql, may_run: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
         ids = parameters["ids"]
         take = _TAKE_FROM_OUTBOX if ids is None else _TAKE_BY_ID
@@ -165,6 +186,13 @@ class PostgreSQLQueries(Queries):
 
     def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:
         return dict(plain_sql.select_ids(sql, _FIND, job, run_id, keys))
+
+
+@cache
+def _insert_from_json(table: Table, names: tuple[str, ...]) -> Executable:
+    records = func.json_to_recordset(cast(bindparam("rows", type_=Text), JSON))
+    typed = records.table_valued(*(column(name, table.c[name].type) for name in names)).render_derived(with_types=True)
+    return table.insert().from_select(names, select(typed))
 
 
 def _array(numbers: Collection[int]) -> str:
