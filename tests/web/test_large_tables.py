@@ -98,8 +98,6 @@ def test_pages_stay_paged(shape, new_database, tmp_path_factory, capsys):
         print(f"\n{shape}: median ms at 10,000 items, and at 1,000,000")
         for (name, load_kind), (at_few, at_many) in times.items():
             print(f"{name:10}{load_kind:12}{at_few:8.1f}{at_many:8.1f}")
-    # The metrics count unfinished and dead items exactly, so only finished ones must cost them nothing.
-    paged = {page: pair for page, pair in times.items() if page[0] != "metrics" or shape == "finished"}
     assert {
-        page: (at_few, at_many) for page, (at_few, at_many) in paged.items() if at_many > MOST_SLOWDOWN * at_few
+        page: (at_few, at_many) for page, (at_few, at_many) in times.items() if at_many > MOST_SLOWDOWN * at_few
     } == {}
