@@ -81,7 +81,9 @@ def test_the_demo_runs_with_only_the_declared_dependencies(source, wheel, enviro
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_django_project_runs_with_only_the_django_extra(source, wheel, environment, new_system):
-    install(environment, f"cronfan[django] @ {wheel.as_uri() if source == 'wheel' else f'git+{ROOT.as_uri()}'}")
+    # An older pip takes an extra only with a URL that has a host.
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
+    install(environment, f"cronfan[django] @ {url}")
     project = Project(new_system("sqlite"), python=environment / "bin" / "python")
     assert str(environment) in project.run("-c", "import cronfan; print(cronfan.__file__)")
     assert "\nOK" in project.manage("test")

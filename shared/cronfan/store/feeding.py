@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from cronfan.model.item_states import ItemState
 from cronfan.store import deaths, inserts, item_changes, jobs, links, new_inputs, pipelines, runs
@@ -25,18 +25,25 @@ _period = select(runs_table.c.period).where(runs_table.c.id == items.c.run_id).s
 _PARENTS = select(
     *items.c["id", "key", "generation", "payload", "result", "trace", "redo_followers"], _period
 ).add_columns(*items.c["item_group", "own_period", "again_from"])
+_ONE_PARENT = _PARENTS.where(items.c.id == bindparam("item_id"))
 
 
 def feed(tx: Tx, job: str, ids: Collection[int]) -> None:
     """For items that this transaction has just completed."""
     by_period = defaultdict(list)
-    for parent in tx.execute(_PARENTS.where(tx.dialect.is_in(items.c.id, ids)).order_by(items.c.id)).all():
+    if len(ids) == 1:
+        # Each ctx.session transaction comes here, and building a statement costs more than running it.
+        found = tx.execute(_ONE_PARENT, {"item_id": next(iter(ids))})
+    else:
+        found = tx.execute(_PARENTS.where(tx.dialect.is_in(items.c.id, ids)).order_by(items.c.id))
+    for parent in found.all():
         by_period[parent.period].append(parent)
     for link in links.from_parent(tx, job):
         for period, parents in by_period.items() if link.each else ():
             run = None if period is None else _open_run(tx, link.follower, period)
             if period is None or run is not None:
-                known = _update_known(tx, link, run, [parent for parent in parents if parent.generation])
+                redone = [parent for parent in parents if parent.generation]
+                known = _update_known(tx, link, run, redone) if redone else ()
                 _add(tx, link, run, [parent for parent in parents if parent.key not in known])
 
 
