@@ -45,7 +45,7 @@ def _let_cancels_stand(monkeypatch):
 @pytest.mark.parametrize(
     ("sabotage", "only", "promise"),
     [
-        (_remove_completion_fence, ["enqueue"], "Only the call that holds the claim completes an item"),
+        (_remove_completion_fence, ["enqueue"], "Session writes commit with their item, exactly once"),
         (_remove_leader_fence, ["enqueue"], "A deposed leader writes nothing"),
         (_let_cancels_stand, ["enqueue", "cancel", "retry"], "An item whose cancel was taken back is retried"),
     ],
