@@ -104,8 +104,8 @@ class WatchedDatabase(Database):
         finally:
             loop.stalled_seconds = loop.extra_seconds = 0
 
-    def write(self) -> AbstractContextManager[Tx]:
-        return self._writing(super().write())
+    def write(self, *, lock_wait: float | None = None) -> AbstractContextManager[Tx]:
+        return self._writing(super().write(lock_wait=lock_wait))
 
     def write_once(self) -> AbstractContextManager[Tx]:
         return self._writing(super().write_once())

@@ -1,5 +1,7 @@
 """Groups: a bound on each tenant's items that are under way, and their order."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from sqlalchemy import column, select, table
 
@@ -10,6 +12,7 @@ from cronfan_scheduler.delivery.reconciler import reconcile_without_broker
 from cronfan_scheduler.runs.mender import mend
 from tests.behaviour.test_claims import new_worker
 from tests.behaviour.test_stored_intent import killed_after
+from tests.support.waiting import wait_for
 
 USUAL_SETUPS = ["sqlite", "postgres+rabbitmq"]
 
@@ -155,3 +158,45 @@ def test_what_would_break_the_order_is_refused(app, stage):
     with pytest.raises(InvalidItem, match="a group has 1 to 255 bytes"):
         job.enqueue_many([Item(1, group="fine"), Item(2, group="")])
     assert harness.items(job) == []
+
+
+def test_a_page_for_many_groups_takes_no_more_than_their_shares(app, stage):
+    job = app.job("sync", per_group=1)(lambda ctx: None)
+    worker, groups = new_worker(harness := stage(app)), range(admission.MANY_GROUPS)
+    job.enqueue(key="running", group=0)
+    assert keys(admitted(harness, worker, job)) == ["running"]
+    job.enqueue(key="parked", group=1)
+    job.enqueue(key="2a", group="elsewhere")
+
+    job.enqueue_many([Item(f"{group}{turn}", group=group) for turn in "ab" for group in groups] + [Item("free")])
+
+    mend(harness.term, harness._error_log)
+    first = worker.claim(job, 500, [item.id for item in harness.items(job)])[1]
+    assert keys(first) == sorted(["parked", "2a", "2b", "free", *(f"{group}a" for group in groups[3:])])
+    worker.sign_off()
+    harness.drain()
+    assert {item.state for item in harness.items(job)} == {"done"}
+    assert harness.sql("SELECT count(*) FROM cronfan_group_items") == [(0,)]
+
+
+def test_a_page_that_waits_for_an_open_transaction_holds_up_no_group(app, stage, setup):
+    if not setup.startswith("postgres"):
+        pytest.skip("Only on PostgreSQL does a page take the lock on groups")
+    done = []
+    job = app.job("sync", per_group=1)(lambda ctx: done.append(ctx.key))
+    harness = stage(app)
+    page = [Item(group, group=group) for group in range(admission.MANY_GROUPS)]
+    blocked = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'"
+
+    with ThreadPoolExecutor() as pool, harness.session() as session:
+        job.enqueue(key=0, group=0, session=session)
+        storing = pool.submit(job.enqueue_many, page)
+        wait_for(lambda: harness.sql(blocked))
+        job.enqueue(key="other", group="other")
+        wait_for(lambda: (harness.drain(), done)[1])
+        assert done == ["other"]
+        session.commit()
+        assert sum(each.created for each in storing.result()) == len(page) - 1
+    harness.drain()
+
+    assert len(done) == len(set(done)) == len(page) + 1

@@ -35,7 +35,7 @@ class SteppingDatabase(Database):
             event.listen(self.engine(mode), "before_cursor_execute", self._before_statement)
 
     @contextmanager
-    def _transaction(self, mode, seconds=None):
+    def _transaction(self, mode, seconds=None, lock_wait=None):
         world = self._world
         world.sleep(world.random.expovariate(3) if world.strikes("stall a thread", self.chance) else 0)
         self._cut("cut a connection")

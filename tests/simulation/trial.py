@@ -140,6 +140,7 @@ def _make_repeatable(world, stack):
         (pages, "PAGE_ITEMS", choose([1, 2, 1000])),
         (repair_steps, "BATCH", choose([1, 2, 3, 1000])),
         (admission, "BATCH", choose([1, 1000])),
+        (admission, "MANY_GROUPS", 1),
         (changes, "BATCH", choose([1, 500])),
         (pruner, "BATCH", choose([2, 1000])),
         (mender, "PARENTS_PER_STEP", choose([2, 1000])),

@@ -16,7 +16,7 @@ from cronfan.model.text import error_text, traceback_text
 from cronfan.retry import Retry
 from cronfan.runtime import tracing
 from cronfan.runtime.processes import new_id
-from cronfan.store import audit, inserts, jobs, pipelines, run_transitions, runs
+from cronfan.store import admission, audit, inserts, jobs, pipelines, run_transitions, runs
 from cronfan.store.db.sessions import scan_session
 from cronfan.store.db.transaction import Tx
 from cronfan.store.leader import Term
@@ -96,7 +96,11 @@ def _store(term: Term, definition: Definition, run_id: int, token: int, page: Pa
             run_transitions.suspend_scan(tx, run)
             return False
         batch = inserts.Batch(run.job, page.rows, run.id)
-        added = len(inserts.add(tx, inserts.grouped(batch, page.groups, definition) if page.groups else batch))
+        if page.groups:
+            batch = inserts.grouped(batch, page.groups, definition)
+        if admission.has_many_groups(tx.dialect, batch):
+            batch = admission.with_heads(tx, batch)
+        added = len(inserts.add(tx, batch))
         if page.rows:
             run = run_transitions.advance_scan(tx, run, page.cursor, added=added > 0)
         if added and run.life.reopened:

@@ -12,7 +12,7 @@ from cronfan.job.base import JobBase
 from cronfan.model import enqueue_rules
 from cronfan.runtime import tracing
 from cronfan.sources import Item, Key, key_text, random_key
-from cronfan.store import changes, inserts
+from cronfan.store import admission, changes, inserts
 from cronfan.store.db.callers import callers_transaction
 from cronfan.store.db.transaction import Tx
 
@@ -131,8 +131,12 @@ class Enqueueing(JobBase, Generic[Payload]):
         return inserts.grouped(batch, groups, self.definition) if groups else batch
 
     def _store(self, batch: inserts.Batch, session: object) -> list[Enqueued]:
-        with callers_transaction(self._app.database, session, single_row=len(batch.rows) == 1) as sql:
-            created, ids = inserts.add_or_find(sql, batch)
+        database = self._app.database
+        stored = admission.add_to_many_groups(database, batch) if session is None and batch.parked else None
+        if stored is None:
+            with callers_transaction(database, session, single_row=len(batch.rows) == 1) as sql:
+                stored = inserts.add_or_find(sql, batch)
+        created, ids = stored
         return [Enqueued(ids[key], created.pop(key, None) is not None) for key, _ in batch.rows]
 
     def _add_to_run(self, batch: inserts.Batch, session: object, period: str, by: Actor) -> Enqueued:

@@ -26,10 +26,13 @@ class Place(NamedTuple):
 
 def leave(tx: Tx, ids: Collection[int]) -> None:
     """For locked items. Those that have no place are passed over."""
+    if not ids:
+        return
+    if tx.dialect.single_statements:
+        tx.dialect.leave_groups(tx, ids)
+        return
     c = group_items.c
-    found = (
-        tx.execute(select(c.item_id, c.job, c.item_group).where(tx.dialect.is_in(c.item_id, ids))).all() if ids else []
-    )
+    found = tx.execute(select(c.item_id, c.job, c.item_group).where(tx.dialect.is_in(c.item_id, ids))).all()
     if found:
         tx.delete(group_items, [row.item_id for row in found])
         _check(tx, [(row.job, row.item_group, tx.now) for row in found])

@@ -85,10 +85,10 @@ def _calls(tx: Tx, of_jobs: Mapping[str, Definition]) -> int:
     return int(tx.execute(select(count).where(c.job.in_(list(of_jobs)), c.state == ItemState.RUNNING)).scalar_one())
 
 
-def lock(tx: Tx, name: str) -> bool:
-    """Use a row as a plain lock. Returns False, without waiting, if someone else holds it."""
+def lock(tx: Tx, name: str, *, wait: bool = False) -> bool:
+    """Use a row as a plain lock. Without `wait`, it returns False if someone else holds it."""
     row = select(limits.c.name).where(limits.c.name == name)
-    if tx.execute(locking := row.with_for_update(skip_locked=True)).first():
+    if tx.execute(locking := row.with_for_update(skip_locked=not wait)).first():
         return True
     if tx.execute(row).first():
         return False

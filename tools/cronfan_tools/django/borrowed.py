@@ -56,6 +56,7 @@ class _Borrowed:
 
 class BorrowedDatabase(Database):
     any_thread = False
+    own_transactions = False
 
     @property
     def schema(self) -> None:
@@ -71,7 +72,7 @@ class BorrowedDatabase(Database):
             return _engine(type(connection.connection).__module__ if connection.vendor != "sqlite" else "sqlite3")
 
     @contextmanager
-    def _transaction(self, mode: Begin, seconds: float | None = None) -> Iterator[Tx]:
+    def _transaction(self, mode: Begin, seconds: float | None = None, lock_wait: float | None = None) -> Iterator[Tx]:
         connection.validate_no_broken_transaction()
         writes = mode not in _READING
         if writes:

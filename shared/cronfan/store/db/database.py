@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TypeVar
 
 from sqlalchemy import Connection, Engine
@@ -40,6 +41,8 @@ class Database:
 
     any_thread = True
     """False if the threads of this process would not see each other's writes."""
+    own_transactions = True
+    """False if `write` may join a transaction of the app's, which keeps its locks for as long as the app likes."""
 
     def __init__(
         self, settings: Settings, *, owner: int | None = None, clock: Clock | None = None, create: bool = False
@@ -102,8 +105,8 @@ class Database:
         usual = self._usual_limits.answer
         return self._transaction(Begin.SURVEY, 2 * usual if self._owner else max(usual, _REPORT_SECONDS))
 
-    def write(self) -> AbstractContextManager[Tx]:
-        return self._transaction(Begin.WRITE)
+    def write(self, *, lock_wait: float | None = None) -> AbstractContextManager[Tx]:
+        return self._transaction(Begin.WRITE, lock_wait=lock_wait)
 
     def write_once(self) -> AbstractContextManager[Tx]:
         """For the store functions that are a single statement on PostgreSQL, and need no BEGIN there."""
@@ -146,21 +149,23 @@ class Database:
             engine.dispose()
 
     @contextmanager
-    def _transaction(self, mode: Begin, seconds: float | None = None) -> Iterator[Tx]:
+    def _transaction(self, mode: Begin, seconds: float | None = None, lock_wait: float | None = None) -> Iterator[Tx]:
         schema = self.schema
-        with self._connect(mode, seconds) as connection, connection.begin():
+        with self._connect(mode, seconds, lock_wait) as connection, connection.begin():
             pooled = Pooled.of(connection.connection)
             tx = Tx(connection, self.clock, self.settings.notify, schema)
             tx.writers_waited = pooled.driver.writers_waited
             yield tx
 
-    def _connect(self, mode: Begin, seconds: float | None = None) -> Connection:
+    def _connect(self, mode: Begin, seconds: float | None = None, lock_wait: float | None = None) -> Connection:
         """`seconds` is the time for each statement, unless the caller has set a `timeout`."""
         connection = self.engine().connect()
         pooled = Pooled.of(connection.connection)
         pooled.mode = mode
         if seconds and not _timeout.get():
             pooled.limits = self._limits_for(seconds)
+        if lock_wait:
+            pooled.limits = replace(pooled.limits, lock=lock_wait)
         return connection
 
     def _limits(self) -> Limits:

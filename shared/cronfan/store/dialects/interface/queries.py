@@ -49,6 +49,8 @@ class Batch:
     parked: bool = False
     """The items that have a group wait to be admitted, and get no outbox row yet."""
     ordered: bool = False
+    heads: Collection[str] = frozenset()
+    """Keys, one to a group, of due items to admit at once if their group is empty. See `admission.with_heads`."""
 
     def due_at(self, now: datetime) -> datetime:
         return max(self.run_at or now, now + timedelta(seconds=self.delay))
@@ -68,7 +70,7 @@ class Queries(ABC):
     skip_known_rows = "ON CONFLICT DO NOTHING"
     """Ends an INSERT so that it leaves rows that exist as they are. `{column}` stands for any of its columns."""
     single_statements = False
-    """Whether it has `claim` and `mark_done`, which do in one statement what otherwise takes a transaction."""
+    """Whether it has `claim`, `mark_done` and `leave_groups`, each one statement, and admits `Batch.heads`."""
 
     def time_literal(self, moment: datetime) -> ColumnElement[datetime]:
         return literal(moment, UtcTime)
@@ -121,6 +123,10 @@ class Queries(ABC):
 
     def mark_done(self, sql: PlainSql, completions: Sequence[Completion]) -> list[int]:
         """Returns the ids of the items whose claims still held."""
+        raise NotImplementedError
+
+    def leave_groups(self, sql: PlainSql, ids: Collection[int]) -> None:
+        """Delete the places of these items, and append a check for each of their groups."""
         raise NotImplementedError
 
     @abstractmethod

@@ -39,15 +39,16 @@ WITH clock AS (
 ), stored AS (
     INSERT INTO cronfan_items (job, run_id, state, key, payload, item_group, trace, created_at, due_at)
     SELECT CAST(:job AS text), CAST(:run_id AS bigint), 'queued', key, payload, item_group, CAST(:trace AS text), now,
-        coalesce(CAST(:parked AS timestamptz), due_at)
+        {due_at}
     FROM timing, ROWS FROM (
         json_array_elements_text(CAST(CAST(:keys AS text) AS json)),
         unnest(string_to_array(CAST(:payloads AS text), chr(10))),
-        json_array_elements_text(CAST(CAST(:groups AS text) AS json))
-    ) AS page (key, payload, item_group)
+        json_array_elements_text(CAST(CAST(:groups AS text) AS json)),
+        unnest(string_to_array(CAST(:heads AS text), NULL))
+    ) AS page (key, payload, item_group, head)
     ON CONFLICT (job, key, run_id) DO NOTHING
     RETURNING id, job, key, item_group, due_at
-), {queue_or_park}
+), {queue_or_place}
 SELECT
     CAST(json_object_agg(key, id) AS text),
     CASE WHEN CAST(:notify AS boolean) AND count(*) > 0 THEN CAST(pg_notify(:channel, CAST(:job AS text)) AS text) END
@@ -56,14 +57,25 @@ FROM stored
 _QUEUE = """queued AS (
     INSERT INTO cronfan_outbox (job, lane, item_id, due_at) SELECT job, 'work', id, due_at FROM stored
 )"""
-_PARK = """placed AS (
-    INSERT INTO cronfan_group_items (item_id, job, item_group, due_at)
-    SELECT id, job, item_group, coalesce(CAST(:by_id AS timestamptz), timing.due_at) FROM stored, timing
+# The order makes the planner use the index, even while one group has nearly all the places.
+_DUE_IF_ADMITTED = """CASE WHEN head = 'y' AND (
+            SELECT true FROM cronfan_group_items AS place WHERE place.job = :job AND place.item_group = page.item_group
+            ORDER BY place.admitted, place.due_at LIMIT 1
+        ) IS NULL THEN due_at ELSE CAST(:parked AS timestamptz) END"""
+_PLACE = """placed AS (
+    INSERT INTO cronfan_group_items (item_id, job, item_group, admitted, due_at)
+    SELECT id, job, item_group, stored.due_at <> :parked, coalesce(CAST(:by_id AS timestamptz), timing.due_at)
+    FROM stored, timing
+), queued AS (
+    INSERT INTO cronfan_outbox (job, lane, item_id, due_at)
+    SELECT job, 'work', id, due_at FROM stored WHERE due_at <> :parked
 ), checked AS (
     INSERT INTO cronfan_group_checks (job, item_group, due_at)
-    SELECT job, item_group, timing.due_at FROM stored, timing GROUP BY job, item_group, timing.due_at ORDER BY min(id)
+    SELECT job, item_group, timing.due_at FROM stored, timing WHERE stored.due_at = :parked
+    GROUP BY job, item_group, timing.due_at ORDER BY min(id)
 )"""
-_INSERT_QUEUED, _INSERT_PARKED = (_INSERT.format(queue_or_park=part) for part in (_QUEUE, _PARK))
+_INSERT_QUEUED = _INSERT.format(due_at="due_at", queue_or_place=_QUEUE)
+_INSERT_PLACED = _INSERT.format(due_at=_DUE_IF_ADMITTED, queue_or_place=_PLACE)
 
 _NOW = "coalesce(CAST(:now AS timestamptz), statement_timestamp())"
 # The lock on the worker's row makes a rescue wait for this claim, or this claim see that the rescue took place.
@@ -118,6 +130,14 @@ WITH completed AS (
 )
 SELECT array_agg(id) FROM completed
 """
+_LEAVE_GROUPS = f"""
+WITH gone AS (
+    DELETE FROM cronfan_group_items WHERE item_id = ANY (CAST((SELECT CAST(:ids AS bigint[])) AS bigint[]))
+    RETURNING item_id, job, item_group
+)
+INSERT INTO cronfan_group_checks (job, item_group, due_at)
+SELECT job, item_group, {_NOW} FROM gone GROUP BY job, item_group ORDER BY min(item_id)
+"""
 
 
 class PostgreSQLQueries(Queries):
@@ -163,6 +183,9 @@ class PostgreSQLQueries(Queries):
         parameters = {"ids": _array(ids), "tokens": _array(tokens), "results": lines, "now": sql.set_time}
         return list(sql.rows(_MARK_DONE, parameters)[0][0] or ())
 
+    def leave_groups(self, sql: PlainSql, ids: Collection[int]) -> None:
+        sql.rows(_LEAVE_GROUPS, {"ids": _array(ids), "now": sql.set_time})
+
     def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:
         keys, payloads = zip(*batch.rows, strict=True)
         parameters = {
@@ -172,7 +195,8 @@ class PostgreSQLQueries(Queries):
             "keys": json.dumps(keys, ensure_ascii=False),
             "payloads": "\n".join(payloads),
             "groups": json.dumps([batch.groups.get(key) for key in keys], ensure_ascii=False) if batch.groups else None,
-            "parked": PARKED if batch.parked else None,
+            "heads": "".join(["y" if key in batch.heads else "n" for key in keys]) if batch.heads else None,
+            "parked": PARKED,
             "by_id": BY_ID if batch.ordered else None,
             "now": sql.set_time,
             "run_at": batch.run_at,
@@ -180,7 +204,7 @@ class PostgreSQLQueries(Queries):
             "notify": sql.notify,
             "channel": CHANNEL,
         }
-        statement = _INSERT_PARKED if batch.parked else _INSERT_QUEUED
+        statement = _INSERT_PLACED if batch.parked else _INSERT_QUEUED
         created: dict[str, int] = json.loads(sql.rows(statement, parameters)[0][0] or "{}")
         return created
 
