@@ -55,6 +55,7 @@ class HandlerContext(Context):
     _delayed_by: str | None = None
     _saved_progress: tuple[float, float | None] | None = None
     _closed = False
+    _made_session: HandlerSession | None = None
 
     def __init__(self, app: App, database: Database, task: Task, slots: SharedSlots, thread: int) -> None:
         item, origin = task.item, task.origin
@@ -68,7 +69,14 @@ class HandlerContext(Context):
         self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
         self._task, self._slots, self._thread, self._pid = task, slots, thread, os.getpid()
         self._began = time.monotonic()
-        self._session = HandlerSession(database, app.session_factory, self._pause_timeout)
+        self._app, self._database = app, database
+
+    @property
+    def _session(self) -> HandlerSession:
+        """Made at its first use, since it forms a reference cycle, which only the garbage collector can free."""
+        if self._made_session is None:
+            self._made_session = HandlerSession(self._database, self._app.session_factory, self._pause_timeout)
+        return self._made_session
 
     @property
     def _tasks(self) -> Sequence[Task]:
@@ -115,7 +123,7 @@ class HandlerContext(Context):
 
     @property
     def _open_session(self) -> Session | None:
-        return self._session.opened
+        return self._made_session.opened if self._made_session else None
 
     @property
     def session(self) -> Session:
@@ -155,7 +163,8 @@ class HandlerContext(Context):
 
     def _close(self) -> None:
         self._closed = True
-        self._session.discard()
+        if self._made_session:
+            self._made_session.discard()
 
     @contextmanager
     def _pause_timeout(self) -> Iterator[None]:
