@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from cronfan import App, Item, Retry
+from cronfan import App, Item, Retry, Snooze
 from cronfan.admin import amendments
 from cronfan.admin.reports import plain
 from cronfan.admin.status import status
@@ -103,6 +103,28 @@ def test_no_job_is_ok_without_a_leader(cronfan, capsys):
 def test_doctors_last_line_leaves_nothing_out(levels, verdict):
     *_, last = doctor.render([doctor.Finding("check", level, "Words.") for level in levels])
     assert last.plain == verdict
+
+
+def test_a_run_that_no_worker_takes_promises_no_end():
+    app = App()
+
+    @app.job("bill")
+    def bill(ctx):
+        if ctx.key == "later":
+            raise Snooze(3600)
+
+    bill.items(lambda scan: [Item("now"), Item("later")])
+    with Harness(app) as harness:
+        bill.run("March")
+        harness.advance(seconds=5)
+        assert re.search("about .{1,9} left", text_of(visitor_of(app).get("/jobs/bill/run?period=March")))
+        harness.advance(hours=2, outage=True)
+        with harness.database.write() as tx:
+            tx.execute(workers.delete())
+
+        page = text_of(visitor_of(app).get("/jobs/bill/run?period=March"))
+
+    assert "No worker" in page and not re.search("about .{1,9} left", page)
 
 
 def test_a_stale_run_is_not_green_and_an_item_shows_what_it_made(cronfan):
