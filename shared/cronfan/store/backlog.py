@@ -1,5 +1,6 @@
 """Figures for every job at once, in a number of statements that does not grow with the jobs."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
@@ -44,6 +45,13 @@ def of_unknown_job(tx: Tx, job: str, cap: Cap | None = None) -> Backlog:
     query = select(*(figure(aggregate, cap, *where) for aggregate in (func.count(), func.min(items.c.due_at))))
     queued, due_at = tx.execute(query).one()
     return Backlog(read_count(queued, cap), oldest_due_at=due_at, oldest_outbox_at=due_at)
+
+
+def has_due_items(tx: Tx, job_names: Collection[str], *, alone: bool) -> bool:
+    due = select(items.c.id).where(*_of_job(ItemState.QUEUED), items.c.due_at <= tx.now_sql, items.c.alone == alone)
+    first = due.order_by(items.c.run_id, items.c.id).limit(1).scalar_subquery()
+    query = select(jobs.c.name).where(jobs.c.name.in_(list(job_names)), MAY_RUN, first.is_not(None))
+    return tx.execute(query.limit(1)).first() is not None
 
 
 def next_event(tx: Tx) -> datetime | None:

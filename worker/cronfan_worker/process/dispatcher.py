@@ -212,8 +212,11 @@ class Dispatcher:
         return result
 
     def _warn_if_busy_too_long(self, now: float) -> None:
-        if (seconds := self._policy.busy_too_long(now)) and self.transport.work_waits():
-            self._policy.warned(now)
+        if not (seconds := self._policy.busy_too_long(now)):
+            return
+        self._policy.warned(now)
+        # The transport cannot tell: a broker sends nothing to a process that holds all the messages it asked for.
+        if self.store.has_due_items(self._jobs):
             jobs = ", ".join(sorted({task.origin.job.name for task in self._held}))
             log.warning(
                 "Every thread has been busy with %s for %.0f s, and more work is waiting. If these handlers hang, "

@@ -16,6 +16,7 @@ from cronfan.runtime.processes import new_id, process_name
 from cronfan.store import (
     activity,
     admission,
+    backlog,
     batches,
     claims,
     durations,
@@ -147,6 +148,10 @@ class WorkerStore:
         for task in tasks:
             if task.seconds is not None:
                 observe(task.seconds)
+
+    def has_due_items(self, job_names: Collection[str]) -> bool:
+        with self._database.survey() as tx:
+            return backlog.has_due_items(tx, job_names, alone=self._isolated)
 
     def stop_orders(self, claims: Collection[Held]) -> dict[Held, bool]:
         with self._database.read() as tx:

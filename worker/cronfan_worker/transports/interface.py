@@ -32,9 +32,5 @@ class Transport:
     def pause(self) -> None:
         """The process can start nothing for now, so it must keep no work from others."""
 
-    def work_waits(self) -> bool:
-        """During a pause: whether there has been work that this process could not take."""
-        return bool(self.waiting())
-
     def close(self) -> None:
         raise NotImplementedError

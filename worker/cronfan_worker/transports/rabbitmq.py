@@ -86,9 +86,6 @@ class RabbitMQTransport(Transport):
                 self._consumer.set_prefetch(job, 0)
             self._requeue(job, keep=0)
 
-    def work_waits(self) -> bool:
-        return bool(self._paused)
-
     def close(self) -> None:
         self._consumer.close()
 
