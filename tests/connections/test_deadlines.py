@@ -2,14 +2,17 @@
 
 import socket
 import time
+from contextlib import ExitStack
 
 import pytest
+from pymysql.constants.COMMAND import COM_QUERY
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from cronfan.store.db.faults import Fault, fault_of, is_lock_timeout
 from cronfan.store.db.sessions import HandlerSession, scan_session
+from tests import servers
 from tests.connections.kit import apps_engine, kinds, name_of, sql
 from tests.faults.ledger import TICK, attempts_used, enqueue, once_each, started_keys, wait_for_tick_after, written_keys
 from tests.support.setups import setups
@@ -91,6 +94,38 @@ def test_an_apps_slow_statement_has_no_deadline_but_its_silent_connection_has(th
     assert database.is_outage(raised.value, since=began)
     session.close()
     handler.discard()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("server_type", [servers.MySQL, servers.MariaDB])
+def test_a_silent_connection_is_given_up_though_a_restart_gave_its_id_to_a_busy_one(server_type, open_database):
+    def connection_id(connection):
+        return connection.execute(text("SELECT connection_id()")).scalar()
+
+    with server_type() as server, servers.Proxy(server.port) as proxy, ExitStack() as stack:
+        url = server.create_database()
+        others = open_database(url, migrate=True).engine()
+        for _ in range(20):
+            connection_id(stack.enter_context(others.connect()))
+        database = open_database(proxy.rewrite(url), owner=1, database_timeout_seconds=1)
+        session = HandlerSession(database, Session).get()
+        old_id = connection_id(session)
+        stack.close()
+        proxy.silence()
+        server.restart()
+        others.dispose()
+        while (new_id := connection_id(heir := stack.enter_context(others.connect()))) < old_id:
+            pass
+        assert new_id == old_id
+        # Sent without waiting for its answer.
+        heir.connection.dbapi_connection._execute_command(COM_QUERY, "SELECT sleep(20)")
+
+        began = time.monotonic()
+        with pytest.raises(DBAPIError):
+            session.execute(text("SELECT 1"))
+
+        assert time.monotonic() - began < 3 + SLACK
+        heir.invalidate()
 
 
 @kinds("postgres", "mysql")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 import socket
 from typing import Any
 
@@ -17,7 +18,7 @@ _START = r"(?:\s|\(|/\*.*?\*/|--[^\n]*\n)*+"
 _ONLY_ROWS = re.compile(
     rf"{_START}(select|insert|update|delete|replace|with|savepoint|release|rollback)\b", re.I | re.S
 )
-_VARIABLE_OR_LOCK = re.compile(r":=|\binto\s+@|\bget_lock\b", re.I)
+_VARIABLE_OR_LOCK = re.compile(r":=|\binto\s+@|\b(get_lock|release_all_locks)\b", re.I)
 _SETS_ROLE = re.compile(rf"{_START}set\s+role\b", re.I | re.S)
 # DDL commits too, but a handler has no other way to run it, and its later writes are in a transaction again.
 _ENDS_TRANSACTION = re.compile(
@@ -41,9 +42,11 @@ class MySQLDriver(Driver):
         _notice_dead_peer(raw._sock)
         # Every cursor sends its statements through this method, also one that an app takes from the driver.
         self._send, raw.query = raw.query, self._query
-        # Nobody contends for this lock. It labels the connection, so that `evict` can find it.
-        label = f"get_lock(concat('cronfan-{owner}-', connection_id()), 0)" if owner else "0"
-        self._id = self._run(f"SELECT connection_id(), {label}")[0]
+        # Nobody contends for these locks. They label the connection, so that `evict` and `is_served` can find it.
+        # Its id would not do for the latter, since a restarted server gives the same ids to others.
+        self._name = f"cronfan-{secrets.token_hex(16)}"
+        if owner:
+            self._run(f"DO get_lock(concat('cronfan-{owner}-', connection_id()), 0), get_lock('{self._name}', 0)")
         self._run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         self._is_mariadb = "MariaDB" in raw.get_server_info()
         if self._is_mariadb:
@@ -91,8 +94,9 @@ class MySQLDriver(Driver):
         return int(self.raw._sock.fileno())
 
     def is_served(self, sql: PlainSql, limits: Limits) -> bool:
-        query = "SELECT 1 FROM information_schema.processlist WHERE id = :id AND (command <> 'Sleep' OR time < :lately)"
-        return bool(sql.rows(query, {"id": self._id, "lately": limits.answer / 2}))
+        at_work = "id = is_used_lock(:name) AND (command <> 'Sleep' OR time < :lately)"
+        query = f"SELECT 1 FROM information_schema.processlist WHERE {at_work}"
+        return bool(sql.rows(query, {"name": self._name, "lately": limits.answer / 2}))
 
     def aborts_transaction(self, fault: Fault | None) -> bool:
         return fault is Fault.CONFLICT
