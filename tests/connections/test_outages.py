@@ -155,8 +155,12 @@ def test_a_full_disk_uses_no_attempt(small_disk, deploy, cleanup, kind):
     small_disk.fill()
     system.set_flag("broken")
     time.sleep(15)
-    assert system.count("work", "done") < 21
+    # MariaDB may answer a full disk by aborting.
+    aborted = kind == "mariadb" and not server.running
+    assert aborted or system.count("work", "done") < 21
     small_disk.free()
+    if aborted:
+        server.start()
 
     assert_finishes_untouched(system)
 

@@ -196,6 +196,8 @@ def test_on_sigterm_a_long_item_finishes_and_unstarted_ones_return_at_once(deplo
 @setups("sqlite")
 def test_an_item_that_outlasts_the_grace_returns_with_no_attempt_used(deploy, setup):
     system, jobs = deploy(setup, HELD_WORK)
+    if "+" in setup:
+        system.start("scheduler")
     jobs["work"].enqueue(key="long")
     leaving = system.start("worker", "--grace", "1")
     (first,) = system.wait_for(lambda: starts(system, "work"))
