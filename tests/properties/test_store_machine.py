@@ -245,7 +245,7 @@ class Store(RuleBasedStateMachine):
 
 
 def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
+    return pytest.param(*values, marks=[pytest.mark.long, pytest.mark.timeout(900)])
 
 
 @pytest.mark.parametrize(

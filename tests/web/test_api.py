@@ -175,7 +175,7 @@ def test_a_mounted_api_describes_its_own_address(harness):
         *(pytest.param(kind, "coverage,fuzzing", 40, marks=pytest.mark.long) for kind in ("postgres", "mysql")),
     ],
 )
-def test_schemathesis_finds_no_departure(cronfan_harness, new_database, serve, tmp_path, kind, phases, examples):
+def test_schemathesis_finds_no_departure(new_database, cronfan_harness, serve, tmp_path, kind, phases, examples):
     harness = cronfan_harness(define_jobs(App()), new_database(kind), now="2026-09-02")
     harness.run("bill")
     # Most requests name a real job and period, or they would all end at a 404.
@@ -186,6 +186,9 @@ def test_schemathesis_finds_no_departure(cronfan_harness, new_database, serve, t
         [parameters]
         "path.job" = {{ dictionary = "jobs", probability = 0.9 }}
         "body.period" = {{ dictionary = "periods", probability = 0.5 }}
+        # A list that is too long is refused with 413, which Schemathesis does not expect by default.
+        [checks.negative_data_rejection]
+        expected-statuses = [400, 401, 403, 404, 409, 413, 415]
     """)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{serve(harness.app, TOKEN)}api/v1/openapi.json"]
     command += ["--header", f"Authorization: Bearer {TOKEN}", "--seed=1", f"--phases={phases}", f"-n{examples}"]
