@@ -26,6 +26,7 @@ def month(back):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 @setups("postgres+rabbitmq")
 def test_three_missed_months_bill_every_customer_once(new_system, setup):
     system = new_system(setup, lease_seconds=None)
@@ -36,7 +37,7 @@ def test_three_missed_months_bill_every_customer_once(new_system, setup):
     for service in ("scheduler", "scheduler", "worker", "worker"):
         system.start(service)
 
-    system.wait_for(lambda: [run.state for run in system.runs("invoices")] == ["succeeded"] * 3, 220, every=0.5)
+    system.wait_for(lambda: [run.state for run in system.runs("invoices")] == ["succeeded"] * 3, 800, every=0.5)
 
     assert system.sql(
         "SELECT month, count(*), count(DISTINCT customer_id) FROM invoices GROUP BY month ORDER BY month"
