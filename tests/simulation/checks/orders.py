@@ -1,6 +1,8 @@
 """Retry and cancel change only what was asked for, and every stored repair is finished, whoever is killed."""
 
+import json
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from tests.simulation.checks.base import Check, entered
 from tests.simulation.commands import Order
@@ -54,14 +56,18 @@ class Orders(Check):
         order, self.acting = actor.order, None
         for old, new in changes["repairs"]:
             if not old and order and order.action in _REPAIRS and order.job == new.job:
-                self._store(new.id, order, changes)
+                self._store(new, order, changes)
                 return True
         stepped = [self._stored[old.id].order for old, new in changes["repairs"] if old and old.id in self._stored]
         self.acting = next(iter(stepped), None)
         return False
 
-    def _store(self, repair_id, order, changes):
+    def _store(self, repair, order, changes):
         owed = {item.id for item in self.mirror.items.values() if order.covers(item) and self._wants(order, item)}
+        if order.action == "redo" and not order["stale"]:
+            # A redo spares what was done after it was asked for, also while its own transaction was still open.
+            asked_at = datetime.fromisoformat(json.loads(repair.progress)["asked_at"])
+            owed = {key for key in owed if self.mirror.items[key].finished_at <= asked_at}
         if order.cancels_runs:
             for earlier in self._stored.values():
                 if earlier.order.action != "cancel":
@@ -72,7 +78,7 @@ class Orders(Check):
                     state = before.get(run.id, run).state
                     if state not in ("succeeded", "cancelled") or not before.get(run.id, run).closed:
                         self._cancelled_at[run.id] = self.world.steps
-        self._stored[repair_id] = Stored(order, self.world.steps, owed)
+        self._stored[repair.id] = Stored(order, self.world.steps, owed)
 
     def _covers(self, order, item_id):
         return item_id not in self.mirror.items or order.covers(self.mirror.items[item_id])
