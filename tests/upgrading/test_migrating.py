@@ -48,7 +48,8 @@ def test_migrating_under_load_succeeds_and_loses_no_item(releases, setup):
     )
     if setup.startswith(("mysql", "mariadb")) and system.count("bill", "dead"):
         # These servers end a transaction that has read a table, and writes to it while ALTER TABLE waits for it.
-        assert all("Deadlock found" in item.last_error for item in system.items("bill") if item.state == "dead")
+        errors = system.sql("SELECT last_error FROM cronfan_items WHERE state = 'dead'")
+        assert all("Deadlock found" in error for (error,) in errors)
         new.run("retry", "bill")
         system.wait_for_count("mail", "done", 600)
     assert effects(system) == sorted(once_each("bill", "january", range(600)) + once_each("mail", "", range(600)))
