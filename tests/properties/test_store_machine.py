@@ -46,7 +46,7 @@ class Expected:
     def end(self, ending, now):
         self.token = self.worker = None
         if ending is Ending.DONE:
-            self.state, self.attempts = "done", self.attempts + 1
+            self.state, self.attempts, self.cancelling = "done", self.attempts + 1, False
             return
         if ending is Ending.RETURNED:
             self.queue(self.due_at)
@@ -212,7 +212,11 @@ class Store(RuleBasedStateMachine):
     @rule(state=st.sampled_from(["dead", "cancelled"]))
     def replay(self, state):
         revived = [item for item in self.model.values() if item.state == state]
-        assert repairs.retry(self.app, Selection(JOB), state=state).items == len(revived)
+        spared = [item for item in self.model.values() if item.cancelling and state == "cancelled"]
+        retried = repairs.retry(self.app, Selection(JOB), state=state)
+        assert (retried.items, retried.running) == (len(revived), len(spared))
+        for item in spared:
+            item.cancelling = False
         for item in revived:
             item.attempts, item.alone, item.displaced = 0, False, False
             item.queue(self.now)
