@@ -128,5 +128,5 @@ def _previous(system):
 
 
 PREVIOUS = {name: _previous(system) for name, system in SYSTEMS.items() if system.is_cronfan}
-"""For each of cronfan's systems, the same on the previous release's code. Each is measured right after its twin."""
+"""For each of cronfan's systems, the same on the previous release's code."""
 SYSTEMS = {each.name: each for system in SYSTEMS.values() for each in filter(None, [system, PREVIOUS.get(system.name)])}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .scenarios import POSTGRES, RABBITMQ
 from .scenarios.latency import SLOW_ITEMS
-from .systems import PREVIOUS, SYSTEMS
+from .systems import SYSTEMS
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,9 @@ TARGETS = (
     ),
     _against_peer("Inserting in batches, to as many rows per task", "batch", RABBITMQ, "celery"),
     *_against_itself("Waiting 200 ms, against the ideal", "wait", "items/s", "ideal items/s", "items/s", at_least=0.8),
-    *(
-        Target(
-            f"{title}, against the previous release", scenario, system, "items/s", "items/s", (old.name, "items/s"), 0.9
-        )
-        for title, scenario in [("End to end", "end-to-end"), ("Draining", "drain"), ("Inserting a row", "insert")]
-        for system, old in PREVIOUS.items()
+    *_against_itself("End to end, to the previous release", "previous", "end to end, ratio", 1, "times", at_least=0.9),
+    *_against_itself(
+        "Inserting, to the previous release", "previous", "inserting a row, ratio", 1, "times", at_least=0.9
     ),
     *_against_itself("Sleeping 50 ms, against the ideal", "sleep", "items/s", "ideal items/s", "items/s", at_least=0.9),
     *_against_itself("Slow items side by side", "slow-after-fast", "side by side", SLOW_ITEMS, "items", at_least=1),

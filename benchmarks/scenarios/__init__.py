@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from ..apps.handler import BATCH
 from ..systems import PREVIOUS, PROCESSES, SYSTEMS
-from . import backlog, history, idle, latency, many_jobs, million, pipeline, tenants, throughput
+from . import backlog, history, idle, latency, many_jobs, million, pipeline, previous, tenants, throughput
 
 RABBITMQ, POSTGRES = "cronfan-rabbitmq", "cronfan-postgres"
+_OLD = tuple(system.name for system in PREVIOUS.values())
+_CURRENT = tuple(name for name in SYSTEMS if name not in _OLD)
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,20 @@ SCENARIOS = {
             (RABBITMQ, "celery", POSTGRES, "pgqueuer"),
             on_request=("dramatiq-confirms", "dramatiq", "procrastinate"),
         ),
-        Scenario("end-to-end", "End to end, from the first enqueue", throughput.end_to_end, tuple(SYSTEMS)),
+        Scenario("end-to-end", "End to end, from the first enqueue", throughput.end_to_end, _CURRENT, _OLD),
         Scenario(
             "insert",
             "A handler that inserts a row",
             throughput.insert,
-            (RABBITMQ, PREVIOUS[RABBITMQ].name, "celery"),
-            (POSTGRES, PREVIOUS[POSTGRES].name),
+            (RABBITMQ, "celery"),
+            (POSTGRES, *_OLD),
         ),
         Scenario(
             "drain",
             "Draining a preloaded backlog",
             throughput.drain,
-            tuple(name for name in SYSTEMS if name != "dramatiq-confirms"),  # confirms change only its producer
+            tuple(name for name in _CURRENT if name != "dramatiq-confirms"),  # confirms change only its producer
+            _OLD,
         ),
         Scenario(
             "batch",
@@ -68,6 +71,7 @@ SCENARIOS = {
             (RABBITMQ, POSTGRES),
             threads=latency.SLOW_ITEMS // PROCESSES,
         ),
+        Scenario("previous", "Against the previous release", previous.in_turns, (RABBITMQ, POSTGRES), long=True),
         Scenario(
             "wait",
             f"An async handler that waits 200 ms, on one process with {throughput.TASKS:,} tasks",
