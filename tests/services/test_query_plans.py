@@ -42,3 +42,16 @@ def test_reports_read_a_backlog_once_for_each_figure_and_stop_at_a_cap(new_syste
     assert ITEMS <= cost(status) <= 2 * ITEMS
     for report, *arguments in [(status,), (reports.runs, "job0"), (reports.run, "job0", "big"), (reports.dead_groups,)]:
         assert cost(report, *arguments, cap=Cap(100)) < 300
+
+
+@pytest.mark.parametrize("kind", ["read", "survey", "write", "write_once"])
+def test_no_statement_is_compiled_however_large_the_planner_takes_a_backlog_to_be(new_system, kind):
+    system = new_system("postgres")
+    system.deploy('app.job("bill")(lambda ctx: None)')
+    costly = "EXPLAIN (FORMAT JSON) SELECT sum(n) FROM generate_series(1, 1000000000) n"
+
+    with getattr(system.app.database, kind)() as tx:
+        ((plan,),) = tx.rows(costly)[0]
+
+    assert plan["Plan"]["Total Cost"] > float(system.sql("SHOW jit_above_cost")[0][0])
+    assert "JIT" not in plan

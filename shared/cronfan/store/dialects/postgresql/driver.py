@@ -20,8 +20,11 @@ _RESET_SETTINGS = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL"
 # These are the parts of DISCARD ALL, which cannot share a message with other statements.
 _DISCARD = "CLOSE ALL; UNLISTEN *; DEALLOCATE ALL; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()"
 # One plan serves every job. While one job has most of the items, it would read the whole table for each of the
-# others too, and its estimate would set off a second of compiling.
-_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+# others too.
+_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"
+# The planner expects a statement to read a tenth of a backlog, since its limit is hidden. For a large backlog, the
+# server would then spend far longer on compiling the statement than on running it.
+_NO_JIT = "SET LOCAL jit = off"
 # Behind a pooler the client does not know its server process, so any old transaction of the same owner counts.
 _SERVED = """
 SELECT 1 FROM pg_stat_activity, CAST(now() - make_interval(secs => :seconds) AS timestamptz) AS lately
@@ -44,13 +47,13 @@ class PostgreSQLDriver(Driver):
     def begin(self, mode: Begin | None, limits: Limits) -> None:
         self._prelude, self._repeat_prelude, self._saw_commit, self._taken_over = "", False, False, False
         if mode in (Begin.READ, Begin.WRITE_ONCE):
-            self._prelude = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_time_limits(limits)}"
+            self._prelude = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_time_limits(limits)}; {_NO_JIT}"
             self._repeat_prelude = True
         elif mode in (Begin.HANDLER, Begin.SCAN):
             self._begin_for_app(mode, limits)
         elif mode is not None:
             planning = _BY_INDEX if mode is Begin.SURVEY else ""
-            self._run(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_own_settings(limits)}; {planning}")
+            self._run(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_own_settings(limits)}; {_NO_JIT}; {planning}")
 
     def take_over(self, limits: Limits) -> None:
         # Deferred triggers run first, while the handler's role and settings still hold.
