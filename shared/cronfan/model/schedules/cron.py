@@ -7,6 +7,7 @@ picks the days and the wall-clock times, and they are mapped to the zone here.
 from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -24,7 +25,7 @@ class CronTrigger(Trigger):
         self._expression, self._zone = expression, zone
         parsed = CronSim(" ".join([minute, hour, *days]), datetime(2000, 1, 1))
         self._midnights = " ".join(["0", "0", *days])
-        self._offsets = sorted(h * 3600 + m * 60 for h in parsed.hours for m in parsed.minutes)
+        self._offsets = tuple(sorted(h * 3600 + m * 60 for h in parsed.hours for m in parsed.minutes))
         self._follows_wall_clock = minute.startswith("*") or hour.startswith("*")
 
     def times(self, after: datetime) -> Iterator[datetime]:
@@ -49,7 +50,7 @@ class CronTrigger(Trigger):
     def describe(self) -> str:
         return describe_cron(self._expression)
 
-    def _days(self, after: datetime) -> Iterator[list[int]]:
+    def _days(self, after: datetime) -> Iterator[tuple[int, ...]]:
         """The Unix times after `after`, a day at a time."""
         last = after.timestamp()
         # A gap can push a time into the next day, so the day before is looked at too.
@@ -59,15 +60,23 @@ class CronTrigger(Trigger):
                 last = fresh[-1]
                 yield fresh
 
-    def _moments(self, midnight: datetime) -> list[int]:
-        start = midnight.replace(tzinfo=self._zone)
-        if start.utcoffset() == (start + _DAY).replace(fold=1).utcoffset():
-            base = int(start.timestamp())
-            return [base + offset for offset in self._offsets]
-        walls = [midnight + timedelta(seconds=offset) for offset in self._offsets]
-        if self._follows_wall_clock:
-            return sorted(moment for wall in walls for moment in occurrences(wall, self._zone))
-        return sorted({first_moment(wall, self._zone) for wall in walls})
+    def _moments(self, midnight: datetime) -> tuple[int, ...]:
+        return _times_of_day(midnight, self._zone, self._offsets, self._follows_wall_clock)
 
     def _wall(self, moment: datetime) -> datetime:
         return moment.astimezone(self._zone).replace(tzinfo=None)
+
+
+@lru_cache(maxsize=256)
+def _times_of_day(
+    midnight: datetime, zone: ZoneInfo, offsets: tuple[int, ...], follows_wall_clock: bool
+) -> tuple[int, ...]:
+    """As Unix times. They are cached because planning asks for the same few days again and again."""
+    start = midnight.replace(tzinfo=zone)
+    if start.utcoffset() == (start + _DAY).replace(fold=1).utcoffset():
+        base = int(start.timestamp())
+        return tuple([base + offset for offset in offsets])
+    walls = [midnight + timedelta(seconds=offset) for offset in offsets]
+    if follows_wall_clock:
+        return tuple(sorted(moment for wall in walls for moment in occurrences(wall, zone)))
+    return tuple(sorted({first_moment(wall, zone) for wall in walls}))
