@@ -10,6 +10,7 @@ from cronfan import Job
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.settings import Settings
 from cronfan.store.claims import Claim
+from cronfan.store.db.faults import Fault, fault_of
 from cronfan_worker.liveness import Loop
 from cronfan_worker.policy import TICK_SECONDS, Policy
 from cronfan_worker.process.completer import Completer
@@ -71,9 +72,12 @@ class Dispatcher:
             try:
                 pause = self._turn()
             except Exception as error:
-                error_log.report("claim or complete items", error)
                 # A claim may have committed without its reply arriving, or another server may have taken over.
                 self._release_strays_at = 0
+                if fault_of(error) is Fault.CONFLICT:
+                    # Workers that are busy with the same job can deadlock. The victim only has to try again.
+                    continue
+                error_log.report("claim or complete items", error)
                 pause = keep_trying(self._turn, "claim or complete items", error_log, never, longest_wait=longest_wait)
             if pause and (self._held or not self._stopping):
                 self._wake.wait(pause)
