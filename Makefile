@@ -54,8 +54,10 @@ compiled: $(INSTALLED)
 test: compiled
 	$(BIN)/pytest -n 3 --dist worksteal -m "not long" $(ARGS)
 
+# pytest exits with 5 if ARGS selects no test of a part.
 test-long: compiled
-	$(BIN)/pytest -n 3 --dist worksteal -m long $(ARGS)
+	$(BIN)/pytest -m "long and timed" $(ARGS) || [ $$? = 5 ]
+	$(BIN)/pytest -n 3 --dist worksteal -m "long and not timed" $(ARGS) || [ $$? = 5 ]
 
 test-compat: PYTHON = python3.13
 test-compat: VENV = .venv-compat

@@ -68,6 +68,7 @@ def replace_one(system, workers):
 
 @pytest.mark.long
 @pytest.mark.parametrize("setup", BOTH_TRANSPORTS)
+@pytest.mark.timed
 def test_two_jobs_share_a_rate_without_a_burst_and_an_urgent_item_goes_next(deploy, provider, setup):
     code = """
 psp = app.limit("psp", rate="20/s")

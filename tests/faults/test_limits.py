@@ -62,6 +62,7 @@ def test_a_backlog_drains_inside_its_rate(deploy):
 
 @pytest.mark.long
 @pytest.mark.parametrize("setup", EVERY_SETUP)
+@pytest.mark.timed
 def test_a_backlog_reaches_most_of_its_rate(deploy, setup):
     assert drain_at_rate(deploy, setup, 2000) >= 0.8 * RATE
 

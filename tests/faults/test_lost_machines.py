@@ -9,6 +9,7 @@ THREADS = 4
 
 
 @setups("postgres", also=["sqlite", "postgres+rabbitmq", "mysql"])
+@pytest.mark.timed
 def test_items_claimed_ahead_by_a_lost_worker_return_at_full_speed_and_the_fatal_one_dies(deploy, setup):
     system, jobs = deploy(
         setup,
