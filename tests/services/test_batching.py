@@ -41,4 +41,5 @@ def test_a_large_run_is_stored_claimed_and_completed_in_batches(counting_postgre
     assert per_thousand("%INSERT INTO %cronfan_items%") <= 2
     assert per_thousand("%claimed AS%") <= 40
     assert per_thousand("%completed AS%") <= 40
-    assert per_thousand("%") <= 200
+    # Time limits and other settings travel in one message with their statement, so they cost no round trip.
+    assert per_thousand("%") - per_thousand("SET %") <= 120
