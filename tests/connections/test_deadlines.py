@@ -54,6 +54,22 @@ def test_a_silent_connection_is_given_up_and_the_next_call_works(through_proxy, 
 
 
 @kinds("postgres", "mariadb", long=["mysql"])
+def test_a_report_outlasts_the_pause_that_ends_a_write(kind, new_database, open_database):
+    database = open_database(new_database(kind), migrate=True, lease_seconds=3)
+
+    with database.survey() as report:
+        report.rows("SELECT term FROM cronfan_leader")
+        with pytest.raises(DBAPIError), database.write() as frozen:
+            frozen.rows(LOCK_LEADER)
+            # This gets the lock when the server has ended the frozen transaction.
+            with database.write() as successor:
+                successor.rows(LOCK_LEADER)
+            frozen.rows("SELECT 1")
+
+        assert report.rows("SELECT 4711")[0][0] == 4711
+
+
+@kinds("postgres", "mariadb", long=["mysql"])
 def test_a_pool_full_of_silent_connections_costs_one_wait(through_proxy, caplog):
     proxy, database = through_proxy
     for connection in [database.engine().connect() for _ in range(4)]:

@@ -147,6 +147,8 @@ class Database:
     def close(self) -> None:
         for engine in self._engines.values():
             engine.dispose()
+            # SQLAlchemy's own caches keep an engine alive, and its compiled statements would pile up in a test suite.
+            engine.clear_compiled_cache()
 
     @contextmanager
     def _transaction(self, mode: Begin, seconds: float | None = None, lock_wait: float | None = None) -> Iterator[Tx]:
@@ -164,6 +166,9 @@ class Database:
         pooled.mode = mode
         if seconds and not _timeout.get():
             pooled.limits = self._limits_for(seconds)
+        if mode is Begin.SURVEY:
+            # A report locks no row, so a busy process can be allowed a longer pause between its statements.
+            pooled.limits = replace(pooled.limits, idle=max(pooled.limits.idle, _COMMAND_SECONDS))
         if lock_wait:
             pooled.limits = replace(pooled.limits, lock=lock_wait)
         return connection
