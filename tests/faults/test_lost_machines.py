@@ -9,31 +9,37 @@ THREADS = 4
 
 
 @setups("postgres", also=["sqlite", "postgres+rabbitmq", "mysql"])
-@pytest.mark.timed
 def test_items_claimed_ahead_by_a_lost_worker_return_at_full_speed_and_the_fatal_one_dies(deploy, setup):
     system, jobs = deploy(
         setup,
         """
         ISOLATED = '"isolated": true' in sys.argv[-1]
 
+        DOOMED = flag("doomed")
+        if DOOMED:
+            from cronfan_worker import policy
+
+            # However slow the machine, this worker claims far ahead and hands nothing back.
+            policy._AHEAD_SECONDS = policy._PATIENCE_SECONDS = 100
+
         @app.job("work", retry=Retry(attempts=1))
         def work(ctx):
+            if DOOMED and (ctx.key == "fatal" or int(ctx.key) >= 1000):
+                time.sleep(100)
             if ctx.key == "fatal":
-                if take_flag("lose the machine"):
-                    # Time for the dispatcher to claim ahead.
-                    time.sleep(0.03)
-                    os.killpg(0, signal.SIGKILL)
                 os.kill(os.getpid(), signal.SIGKILL)
             if ISOLATED:
                 note("isolated")
-            elif flag("lose the machine") and int(ctx.key) >= 1000:
-                time.sleep(100)
         """,
     )
     enqueue(jobs["work"], [*range(1000), "fatal", *range(1000, 2000)])
-    system.set_flag("lose the machine")
+    system.set_flag("doomed")
     system.start("scheduler", lease_seconds=6)
-    system.start("worker", "--threads", str(THREADS), lease_seconds=3).process.wait(60)
+    doomed = system.start("worker", "--threads", str(THREADS), lease_seconds=3)
+    system.wait_for_count("work", "done", 1000, 60)
+    system.wait_for(lambda: system.count("work", "running") > 100)
+    doomed.kill()
+    (system.folder / "doomed").unlink()
     assert system.count("work", "running") > 100
 
     system.start("worker", "--threads", str(THREADS))
