@@ -2,7 +2,7 @@
 
 import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 from pymysql.constants.COMMAND import COM_QUERY
@@ -16,6 +16,7 @@ from tests import servers
 from tests.connections.kit import apps_engine, kinds, name_of, sql
 from tests.faults.ledger import TICK, attempts_used, enqueue, once_each, started_keys, wait_for_tick_after, written_keys
 from tests.support.setups import setups
+from tests.support.waiting import wait_for
 
 SLEEP = {"postgres": "SELECT pg_sleep({})", "mysql": "SELECT sleep({})", "mariadb": "SELECT sleep({})"}
 # So that the proxy can read the statements.
@@ -31,6 +32,11 @@ def through_proxy(kind, new_database, proxy_to, open_database):
     proxy, url = proxy_to(kind), new_database(kind)
     open_database(url, migrate=True)
     return proxy, open_database(proxy.rewrite(url) + PLAIN[kind], owner=1, database_timeout_seconds=1)
+
+
+def can_lock_leader(database):
+    with suppress(DBAPIError), database.write() as tx:
+        return tx.rows(LOCK_LEADER)
 
 
 @kinds("postgres", long=["mysql", "mariadb"])
@@ -51,6 +57,47 @@ def test_a_silent_connection_is_given_up_and_the_next_call_works(through_proxy, 
     assert time.monotonic() - began < 1 + SLACK
     assert fault_of(raised.value) is Fault.DISCONNECTED and "has not answered for 1 s" in caplog.text
     assert call() == 4711
+
+
+@kinds("postgres", "mariadb", long=["mysql"])
+@pytest.mark.parametrize("user", ["cronfan", "handler"])
+@pytest.mark.parametrize("rows", [1, 5000], ids=["between statements", "inside a statement of many rows"])
+def test_a_connection_that_was_given_up_keeps_no_lock(through_proxy, user, rows):
+    proxy, database = through_proxy
+    names = [{"name": f"name {left}."} for left in range(rows, 0, -1)]
+    bystander = HandlerSession(database, Session)
+    bystander.get().execute(text("SELECT 1"))
+
+    with pytest.raises(DBAPIError), ExitStack() as stack:
+        if user == "handler":
+            stack.callback((handler := HandlerSession(database, Session)).discard)
+        locker = handler.get() if user == "handler" else stack.enter_context(database.write())
+        locker.execute(text(LOCK_LEADER))
+        proxy.silence_sender_of(b"name 1.")
+        locker.execute(text("UPDATE cronfan_leader SET name = :name"), names)
+
+    # Sooner than the server's limit on an idle transaction, which is 10 s here.
+    wait_for(lambda: can_lock_leader(database), 5)
+    assert bystander.get().scalar(text("SELECT 4711")) == 4711
+    bystander.discard()
+
+
+@kinds("postgres", long=["mysql", "mariadb"])
+def test_a_connection_that_was_given_up_during_an_outage_loses_its_locks_afterwards(through_proxy, kind, proxy_to):
+    proxy, database = through_proxy
+    handler, server_port = HandlerSession(database, Session), proxy.target
+    handler.get().execute(text(LOCK_LEADER))
+    (dead_end := proxy_to(kind)).stop()
+    proxy.target = dead_end.port
+    proxy.silence()
+    with pytest.raises(DBAPIError):
+        handler.get().execute(text("SELECT 1"))
+    handler.discard()
+    assert not can_lock_leader(database)
+
+    proxy.target = server_port
+
+    wait_for(lambda: can_lock_leader(database), 5)
 
 
 @kinds("postgres", "mariadb", long=["mysql"])

@@ -1,5 +1,6 @@
 """cronfan's database: its connections, transactions and clock."""
 
+import logging
 import math
 import os
 import threading
@@ -23,6 +24,8 @@ from cronfan.store.db.transaction import Clock, Tx
 from cronfan.store.dialects import dialect_named
 from cronfan.store.dialects.interface.connections import PoolUser
 from cronfan.store.dialects.interface.driver import Begin, Driver, Limits
+
+log = logging.getLogger("cronfan.store")
 
 T = TypeVar("T")
 
@@ -153,11 +156,32 @@ class Database:
     @contextmanager
     def _transaction(self, mode: Begin, seconds: float | None = None, lock_wait: float | None = None) -> Iterator[Tx]:
         schema = self.schema
+        self._end_abandoned()
         with self._connect(mode, seconds, lock_wait) as connection, connection.begin():
             pooled = Pooled.of(connection.connection)
             tx = Tx(connection, self.clock, self.settings.notify, schema)
             tx.writers_waited = pooled.driver.writers_waited
             yield tx
+
+    def _end_abandoned(self) -> None:
+        """Free the locks of broken connections. Those that an outage keeps out of reach wait for the next call.
+
+        The server's limit on idle transactions does not cover a handler's, nor one that broke in mid-statement.
+        """
+        while abandoned := self.outages.abandoned:
+            try:
+                driver = abandoned.popleft()
+            except IndexError:
+                # Another thread has taken the last one.
+                return
+            try:
+                with self._connect(Begin.READ) as connection, connection.begin():
+                    driver.end_on_server(Tx(connection, self.clock, False), self._usual_limits)
+            except (DBAPIError, CronfanError) as error:
+                if isinstance(error, CronfanError) or fault_of(error) in _OUTAGES:
+                    abandoned.append(driver)
+                    raise
+                log.warning("Cannot end a broken connection on the server: %s", error.orig)
 
     def _connect(self, mode: Begin, seconds: float | None = None, lock_wait: float | None = None) -> Connection:
         """`seconds` is the time for each statement, unless the caller has set a `timeout`."""

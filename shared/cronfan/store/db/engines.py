@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from cronfan.store.db.pooled import Pooled, ServedCheck
 from cronfan.store.db.watchdog import Wait
 from cronfan.store.dialects import Dialect
 from cronfan.store.dialects.interface.connections import PoolUser
-from cronfan.store.dialects.interface.driver import Begin, Limits
+from cronfan.store.dialects.interface.driver import Begin, Driver, Limits
 
 __all__ = ["Begin", "MissingDriver", "Outages", "Pool"]
 
@@ -41,6 +42,8 @@ class Outages:
         """The server took no connection, or no write. Unlike a broken connection, that is not a handler's doing."""
         self.stale_before = -math.inf
         """Connections made before this may be silent, or lead to a server that has been demoted."""
+        self.abandoned: deque[Driver] = deque()
+        """A service's broken connections. The server may not have noticed, and then keeps their locks."""
 
     def note(self, *, refusal: bool, drop_connections: bool) -> None:
         self.last = time.monotonic()
@@ -135,7 +138,9 @@ class Pool:
         error, connection = context.sqlalchemy_exception, context.connection
         if error is None or connection is None or connection.closed or connection.invalidated:
             return None
-        fault = fault_of(error)
+        fault, pooled = fault_of(error), Pooled.of(connection.connection)
+        if context.is_disconnect and pooled.limits.owner:
+            self._outages.abandoned.append(pooled.driver)
         # An app may have made its own transaction read-only, but cronfan never does.
         refusal = fault is Fault.UNAVAILABLE or (
             fault is Fault.READ_ONLY_TRANSACTION and self._user is PoolUser.CRONFAN
@@ -144,7 +149,7 @@ class Pool:
             self._outages.note(refusal=refusal, drop_connections=True)
             context.is_disconnect = True
             return None
-        cause = Pooled.of(connection.connection).real_cause(error, fault)
+        cause = pooled.real_cause(error, fault)
         return None if cause is error else cause
 
 

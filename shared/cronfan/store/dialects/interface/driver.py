@@ -118,6 +118,10 @@ class Driver(ABC):
         """Ask, through another connection, whether the server is still working on this one's statement."""
         return True
 
+    def end_on_server(self, sql: PlainSql, limits: Limits) -> None:
+        """End, through another connection, the transaction that this broken one may have left on the server."""
+        return
+
     def aborts_transaction(self, fault: Fault | None) -> bool:
         """After an error: whether the server has rolled the transaction back, yet would accept more statements."""
         return False

@@ -42,8 +42,8 @@ class MySQLDriver(Driver):
         _notice_dead_peer(raw._sock)
         # Every cursor sends its statements through this method, also one that an app takes from the driver.
         self._send, raw.query = raw.query, self._query
-        # Nobody contends for these locks. They label the connection, so that `evict` and `is_served` can find it.
-        # Its id would not do for the latter, since a restarted server gives the same ids to others.
+        # Nobody contends for these locks. They label the connection, by its owner and by itself, for others to find.
+        # Its id alone would not do, since a restarted server gives the same ids to others.
         self._name = f"cronfan-{secrets.token_hex(16)}"
         if owner:
             self._run(f"DO get_lock(concat('cronfan-{owner}-', connection_id()), 0), get_lock('{self._name}', 0)")
@@ -97,6 +97,10 @@ class MySQLDriver(Driver):
         at_work = "id = is_used_lock(:name) AND (command <> 'Sleep' OR time < :lately)"
         query = f"SELECT 1 FROM information_schema.processlist WHERE {at_work}"
         return bool(sql.rows(query, {"name": self._name, "lately": limits.answer / 2}))
+
+    def end_on_server(self, sql: PlainSql, limits: Limits) -> None:
+        if connection_id := sql.rows("SELECT is_used_lock(:name)", {"name": self._name})[0][0]:
+            sql.rows(f"KILL {int(connection_id)}")
 
     def aborts_transaction(self, fault: Fault | None) -> bool:
         return fault is Fault.CONFLICT

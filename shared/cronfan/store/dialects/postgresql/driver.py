@@ -33,6 +33,10 @@ WHERE (pid = :pid OR application_name = :name) AND (
         state_change > lately OR state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'
     )
 )"""
+# The label keeps this from another client that has the same process id, as after a restart or a failover.
+_TERMINATE = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE pid = :pid AND application_name = :name AND pid <> pg_backend_pid()"""
 
 
 class PostgreSQLDriver(Driver):
@@ -44,10 +48,18 @@ class PostgreSQLDriver(Driver):
     _saw_commit = False
     _taken_over = False
 
+    def __init__(self, raw: Any) -> None:
+        super().__init__(raw)
+        # A broken connection no longer tells it.
+        self._server_pid = raw.pgconn.backend_pid
+
     def begin(self, mode: Begin | None, limits: Limits) -> None:
         self._prelude, self._repeat_prelude, self._saw_commit, self._taken_over = "", False, False, False
         if mode in (Begin.READ, Begin.WRITE_ONCE):
             self._prelude = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_time_limits(limits)}; {_NO_JIT}"
+            if mode is Begin.WRITE_ONCE:
+                # It keeps its locks until the server has sent all of its rows.
+                self._prelude += f"; {_label(limits.owner)}"
             self._repeat_prelude = True
         elif mode in (Begin.HANDLER, Begin.SCAN):
             self._begin_for_app(mode, limits)
@@ -95,8 +107,13 @@ class PostgreSQLDriver(Driver):
         return int(self.raw.pgconn.socket)
 
     def is_served(self, sql: PlainSql, limits: Limits) -> bool:
-        whose = {"pid": self.raw.pgconn.backend_pid, "name": application_name(limits.owner)}
-        return bool(sql.rows(_SERVED, whose | {"seconds": limits.answer / 2}))
+        return bool(sql.rows(_SERVED, self._identity(limits) | {"seconds": limits.answer / 2}))
+
+    def end_on_server(self, sql: PlainSql, limits: Limits) -> None:
+        sql.rows(_TERMINATE, self._identity(limits))
+
+    def _identity(self, limits: Limits) -> dict[str, Any]:
+        return {"pid": self._server_pid, "name": application_name(limits.owner)}
 
     def _begin_for_app(self, mode: Begin, limits: Limits) -> None:
         """SQLAlchemy has put the session's execution options, such as its isolation level, on the connection."""
@@ -140,7 +157,7 @@ def _template(sql: str) -> str:
 
 
 def _label(owner: int | None) -> str:
-    """Marks a service's transaction, so that it can be ended if the service is given up."""
+    """Marks a service's transaction, so that it can be ended if the service or the connection is given up."""
     return f"SET LOCAL application_name = '{application_name(owner)}'" if owner else ""
 
 
