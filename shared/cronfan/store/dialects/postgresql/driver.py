@@ -19,12 +19,15 @@ from cronfan.store.dialects.interface.queries import PlainSql
 _RESET_SETTINGS = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL"
 # These are the parts of DISCARD ALL, which cannot share a message with other statements.
 _DISCARD = "CLOSE ALL; UNLISTEN *; DEALLOCATE ALL; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()"
-# One plan serves every job. While one job has most of the items, it would read the whole table for each of the
-# others too.
-_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"
+# One plan serves every job. While one job has most of the items, a bitmap scan would suit none of the others.
+_NO_BITMAPS = "SET LOCAL enable_bitmapscan = off"
 # The planner expects a statement to read a tenth of a backlog, since its limit is hidden. For a large backlog, the
 # server would then spend far longer on compiling the statement than on running it.
 _NO_JIT = "SET LOCAL jit = off"
+# A drained queue has many pages and few rows, and the next backlog fits in those pages. Until the table is analysed
+# again, the planner would read and sort that whole backlog for each batch.
+_BY_INDEX = "SET LOCAL enable_seqscan = off"
+_PLANNING = f"{_NO_JIT}; {_BY_INDEX}"
 # Behind a pooler the client does not know its server process, so any old transaction of the same owner counts.
 _SERVED = """
 SELECT 1 FROM pg_stat_activity, CAST(now() - make_interval(secs => :seconds) AS timestamptz) AS lately
@@ -56,7 +59,7 @@ class PostgreSQLDriver(Driver):
     def begin(self, mode: Begin | None, limits: Limits) -> None:
         self._prelude, self._repeat_prelude, self._saw_commit, self._taken_over = "", False, False, False
         if mode in (Begin.READ, Begin.WRITE_ONCE):
-            self._prelude = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_time_limits(limits)}; {_NO_JIT}"
+            self._prelude = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_time_limits(limits)}; {_PLANNING}"
             if mode is Begin.WRITE_ONCE:
                 # It keeps its locks until the server has sent all of its rows.
                 self._prelude += f"; {_label(limits.owner)}"
@@ -64,12 +67,12 @@ class PostgreSQLDriver(Driver):
         elif mode in (Begin.HANDLER, Begin.SCAN):
             self._begin_for_app(mode, limits)
         elif mode is not None:
-            planning = _BY_INDEX if mode is Begin.SURVEY else ""
-            self._run(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_own_settings(limits)}; {_NO_JIT}; {planning}")
+            planning = {Begin.MIGRATE: _NO_JIT, Begin.SURVEY: f"{_PLANNING}; {_NO_BITMAPS}"}.get(mode, _PLANNING)
+            self._run(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_own_settings(limits)}; {planning}")
 
     def take_over(self, limits: Limits) -> None:
         # Deferred triggers run first, while the handler's role and settings still hold.
-        self._prelude = f"SET CONSTRAINTS ALL IMMEDIATE; {_RESET_SETTINGS}; {_own_settings(limits)}"
+        self._prelude = f"SET CONSTRAINTS ALL IMMEDIATE; {_RESET_SETTINGS}; {_own_settings(limits)}; {_PLANNING}"
         self._taken_over = True
 
     def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
