@@ -1,21 +1,24 @@
-"""Servers, databases and systems for tests. A server is started when a test first needs it, and then shared."""
+"""Servers, databases and systems for tests."""
 
+import functools
 import os
-from contextlib import ExitStack, contextmanager
+import shutil
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
+from cronfan.settings import load_settings
+from cronfan.store.db.database import Database
+from cronfan.store.schema import formats
 from tests import servers
+from tests.support.shared_servers import SharedServers
 from tests.support.system import System
 
 DATABASES = ["sqlite", "postgres", "mysql", "mariadb"]
-_SHARED = {
-    "postgres": servers.Postgres,
-    "mysql": servers.MySQL,
-    "mariadb": servers.MariaDB,
-    "rabbitmq": lambda: servers.RabbitMQ(management=True),
-    "rabbitmq-3.10": lambda: servers.RabbitMQ("3.10", management=True),
-}
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(SharedServers(config), "shared_servers")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -48,29 +51,60 @@ def _no_settings_from_outside(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared_server():
-    """Gives a running server by name. A test that stops or kills a server starts one of its own instead."""
-    running = {}
-    with ExitStack() as stack:
+def shared_server(pytestconfig):
+    """Gives a running server by name. A test that stops a server, or raises its alarm, starts its own instead."""
+    return pytestconfig.pluginmanager.get_plugin("shared_servers").get
 
-        def get(name):
-            if name not in running:
-                running[name] = stack.enter_context(_SHARED[name]())
-            return running[name]
 
-        yield get
+@pytest.fixture(scope="session")
+def template(shared_server, tmp_path_factory):
+    """Gives the URL of a database with cronfan's tables. Copying it is much quicker than migrating."""
+
+    @functools.cache
+    def get(kind):
+        if kind == "sqlite":
+            url = f"sqlite:///{tmp_path_factory.mktemp('template')}/test.db"
+        else:
+            url = shared_server(kind).create_database()
+        with closing(Database(load_settings(database_url=url), create=True)) as database:
+            formats.migrate(database)
+        return url
+
+    return get
 
 
 @pytest.fixture
-def new_database(shared_server, tmp_path):
-    """Gives the URL of an empty database of the kind named."""
+def new_database(shared_server, template, tmp_path):
+    """Gives the URL of a database of the kind named: an empty one, or with `migrated` one with cronfan's tables."""
     with ExitStack() as stack:
 
-        def create(kind):
+        def create(kind, *, migrated=False):
             if kind == "sqlite":
-                return f"sqlite:///{tmp_path}/test.db"
-            url = shared_server(kind).create_database()
+                path = tmp_path / "test.db"
+                if migrated and not path.exists():
+                    shutil.copy(template(kind).removeprefix("sqlite:///"), path)
+                return f"sqlite:///{path}"
+            url = shared_server(kind).create_database(like=template(kind) if migrated else None)
             stack.callback(shared_server(kind).drop_database, url)
+            return url
+
+        yield create
+
+
+@pytest.fixture
+def cronfan_harness(new_database, cronfan_harness):
+    """The plugin's fixture, closed before its database is dropped, in whichever order a test names the two."""
+    return cronfan_harness
+
+
+@pytest.fixture
+def new_vhost(shared_server):
+    """Gives the URL of a virtual host on the broker named. Its queues would keep the broker busy if they stayed."""
+    with ExitStack() as stack:
+
+        def create(broker="rabbitmq"):
+            url = shared_server(broker).create_vhost()
+            stack.callback(shared_server(broker).drop_vhost, url)
             return url
 
         yield create
@@ -82,14 +116,14 @@ def database_url(request, new_database):
 
 
 @pytest.fixture
-def new_system(new_database, shared_server, tmp_path):
+def new_system(new_database, new_vhost, tmp_path):
     """Gives a System. `setup` is like "sqlite" or "postgres+rabbitmq"; URLs of the test's own servers replace parts."""
     with ExitStack() as stack:
 
-        def create(setup="sqlite", *, database_url=None, broker_url=None, **settings):
+        def create(setup="sqlite", *, database_url=None, broker_url=None, migrated=False, **settings):
             database, _, broker = setup.partition("+")
-            database_url = database_url or new_database(database)
-            broker_url = broker_url or (shared_server(broker).create_vhost() if broker else None)
+            database_url = database_url or new_database(database, migrated=migrated)
+            broker_url = broker_url or (new_vhost(broker) if broker else None)
             return stack.enter_context(System(tmp_path, database_url, broker_url, **settings))
 
         yield create

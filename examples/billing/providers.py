@@ -15,6 +15,11 @@ def charge_card(account: str, cents: int, *, idempotency_key: str) -> str:
     return f"pay_{idempotency_key[:24]}"
 
 
+def refund(payment_id: str) -> None:
+    """A second refund of one payment does nothing."""
+    log.info("Refunded %s", payment_id)
+
+
 def render_pdf(invoice_id: int, cents: int) -> str:
     """Return the stored file's address. Pass addresses along a pipeline, not files."""
     log.info("Rendered invoice %d over %d cents", invoice_id, cents)

@@ -1,29 +1,28 @@
 """A Django shop in one file, which exports each order to its ERP: every order that commits, and no other.
 
-`python django_shop.py` creates the orders table, and `python django_shop.py runserver` serves the shop.
+The file is its own manage.py: give it `migrate` first, and then `runserver`.
 """
 
 import os
-import sys
 
 import django
 import httpx
 from django.conf import settings
 from django.core.exceptions import BadRequest
 from django.core.management import execute_from_command_line
-from django.db import close_old_connections, connection, models, transaction
+from django.db import connection, models, transaction
 from django.http import JsonResponse
 from django.urls import path
 
 from cronfan import App, Context
+from cronfan_tools.django import app
 
 MOST_PER_ORDER = 10
 
-jobs = App()
-
-# In a project this is settings.py. What matters is that Django and cronfan use the same database.
-url = jobs.database.url
+# In a project this is settings.py, and cronfan takes its database from there. This file borrows CRONFAN_DATABASE_URL.
+url = App().database.url
 settings.configure(
+    INSTALLED_APPS=["cronfan_tools.django"],
     ROOT_URLCONF=__name__,
     ALLOWED_HOSTS=["localhost", "127.0.0.1"],
     DATABASES={
@@ -37,39 +36,30 @@ settings.configure(
         }
     },
 )
-# A worker is not started by manage.py, so the jobs module sets Django up before it imports any model.
 django.setup()
 
 
 class Order(models.Model):
     product = models.CharField(max_length=100)
     quantity = models.PositiveIntegerField()
+    exported = models.BooleanField(default=False)
 
     class Meta:
         app_label = "shop"
 
 
-@jobs.around_item
-def fresh_connections(ctx: Context):
-    """Django drops broken and expired connections around each request. Items need the same."""
-    close_old_connections()
-    try:
-        yield
-    finally:
-        close_old_connections()
-
-
-@jobs.job("export-order", timeout=30)
+@app.job("export-order", atomic=True, timeout=30)
 def export_order(ctx: Context, order_id: int) -> None:
     order = Order.objects.values("id", "product", "quantity").get(id=order_id)
     headers = {"Idempotency-Key": ctx.idempotency_key}
     httpx.post(f"{os.environ['ERP_URL']}/orders", json=order, headers=headers).raise_for_status()
+    Order.objects.filter(id=order_id).update(exported=True)
 
 
 def place_order(request):
     with transaction.atomic():
         order = Order.objects.create(product=request.POST["product"], quantity=int(request.POST["quantity"]))
-        export_order.enqueue(order.id, key=order.id, session=connection)
+        export_order.enqueue(order.id, key=order.id)
         # A failure this late takes the export back along with the order.
         if order.quantity > MOST_PER_ORDER:
             raise BadRequest("Not enough in stock")
@@ -87,5 +77,4 @@ def create_table() -> None:
 
 if __name__ == "__main__":
     create_table()
-    if sys.argv[1:]:
-        execute_from_command_line()
+    execute_from_command_line()

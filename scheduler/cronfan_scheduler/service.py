@@ -6,36 +6,38 @@ from contextlib import closing
 
 from cronfan import App
 from cronfan.runtime.health import HealthFile
+from cronfan.runtime.logs import show_names
 from cronfan.runtime.processes import new_id, process_name, tune_interpreter
-from cronfan.runtime.reconnect import ThrottledLog, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying, may_pass
 from cronfan.settings import Settings
-from cronfan.store import schema
 from cronfan.store.db.database import Database
+from cronfan.store.schema import formats
 from cronfan_scheduler.election.candidate import Candidate
 from cronfan_scheduler.election.definitions import Definitions
 from cronfan_scheduler.watchdog import Loop, Watchdog
 
 log = logging.getLogger("cronfan.scheduler")
 
-_WATCH_SECONDS = 0.25
+_WATCH_LEASES = 1 / 15
 # Twice as long as a standby needs to see that the lease is free.
 _HANDOVER_SECONDS = 1
 
 
 def run_scheduler(app: App, app_reference: str, stop: threading.Event) -> None:
     """Stand for election, and do the leader's duties while elected, until `stop` is set."""
-    jobs = app.definitions()
-    definitions = Definitions(jobs)
+    definitions = Definitions(app)
     with closing(Database(app.settings, owner=new_id())) as database:
-        schema.wait_until_ready(database, stop)
-        keep_trying(lambda: definitions.store(database), "store the jobs", ThrottledLog(log), stop)
-    log.info("Scheduler %s started (jobs: %d)", process_name(), len(jobs))
+        formats.wait_until_ready(database, stop)
+        keep_trying(lambda: definitions.store(database), "store the jobs", ThrottledLog(log), stop, only_if=may_pass)
+    app = definitions.app
+    show_names(log, app._names)
+    log.info("Scheduler %s started (jobs: %d)", process_name(), len(app.jobs))
     tune_interpreter()
     with closing(HealthFile(app.settings, "scheduler")) as health_file:
         while not stop.is_set():
             watchdog = Watchdog()
             candidate = Candidate(app, app_reference, definitions, watchdog, health_file)
-            stuck = _wait_until_stuck(watchdog, _stuck_seconds(app.settings), stop)
+            stuck = _wait_until_stuck(candidate, watchdog, app.settings, stop)
             candidate.withdraw()
             for loop in stuck:
                 log.error(
@@ -55,8 +57,13 @@ def _stuck_seconds(settings: Settings) -> float:
     return settings.lease_seconds + max(settings.lease_seconds, settings.database_timeout_seconds or 0)
 
 
-def _wait_until_stuck(watchdog: Watchdog, seconds: float, stop: threading.Event) -> list[Loop]:
+def _wait_until_stuck(
+    candidate: Candidate, watchdog: Watchdog, settings: Settings, stop: threading.Event
+) -> list[Loop]:
     """Returns the stuck loops, or none once `stop` is set."""
-    while not (stuck := watchdog.stalled(seconds)) and not stop.wait(_WATCH_SECONDS):
-        watchdog.count(_WATCH_SECONDS)
+    seconds, tick = _stuck_seconds(settings), settings.lease_seconds * _WATCH_LEASES
+    while not (stuck := watchdog.stalled(seconds)) and not stop.wait(tick):
+        if candidate.refused:
+            raise candidate.refused
+        watchdog.count(tick)
     return stuck

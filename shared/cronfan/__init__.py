@@ -2,30 +2,48 @@
 
 from cronfan.admin.amendments import Amendment, Consequence
 from cronfan.admin.controls import Backfill, Started
+from cronfan.admin.erasing import Erasure
 from cronfan.admin.history import HistoryEntry
 from cronfan.admin.repairs import Repair
 from cronfan.admin.reports import RunReport, Schedule
 from cronfan.app import App
 from cronfan.context import BatchItem, Context
 from cronfan.durations import Duration
-from cronfan.errors import ConfigError, CronfanError, InvalidItem, Reject, SetupError, Snooze, Unavailable, UsageError
-from cronfan.hooks import DeadItem, FinishedRun
+from cronfan.errors import (
+    ConfigError,
+    CronfanError,
+    InvalidItem,
+    KeyConflict,
+    Reject,
+    SetupError,
+    Snooze,
+    Unavailable,
+    UsageError,
+)
+from cronfan.hooks import DeadItem, FinishedRun, ProblemReport
 from cronfan.job import Enqueued, ItemInfo, Job
+from cronfan.model.checkpoints import ChildCancelled, Signal
 from cronfan.model.definition import Limit
 from cronfan.model.gaps import Gap
 from cronfan.model.item_states import ItemState
+from cronfan.model.privacy.marker import Private
 from cronfan.model.run_states import Counts, RunState
 from cronfan.model.schedules import Period
+from cronfan.model.schedules.business_days import BusinessDay
+from cronfan.model.schedules.calendars import Calendar
 from cronfan.retry import Retry
 from cronfan.sources import Item, Scan
-from cronfan.store.items import Progress, StoredItem
-from cronfan.store.schema import include_name
+from cronfan.store.items.query import Progress, StoredItem
+from cronfan.store.schema.formats import include_name
 
 __all__ = [
     "Amendment",
     "App",
     "Backfill",
     "BatchItem",
+    "BusinessDay",
+    "Calendar",
+    "ChildCancelled",
     "ConfigError",
     "Consequence",
     "Context",
@@ -34,6 +52,7 @@ __all__ = [
     "DeadItem",
     "Duration",
     "Enqueued",
+    "Erasure",
     "FinishedRun",
     "Gap",
     "HistoryEntry",
@@ -42,8 +61,11 @@ __all__ = [
     "ItemInfo",
     "ItemState",
     "Job",
+    "KeyConflict",
     "Limit",
     "Period",
+    "Private",
+    "ProblemReport",
     "Progress",
     "Reject",
     "Repair",
@@ -53,6 +75,7 @@ __all__ = [
     "Scan",
     "Schedule",
     "SetupError",
+    "Signal",
     "Snooze",
     "Started",
     "StoredItem",

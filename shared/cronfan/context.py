@@ -9,13 +9,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sqlalchemy.orm import Session
 
 from cronfan.errors import UsageError
+from cronfan.model.names import Names
 from cronfan.model.results import KeepsResults
 from cronfan.model.schedules import Period
+from cronfan.model.step_methods import StepMethods
+from cronfan.sources import Key
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession
 
 T = TypeVar("T")
 
@@ -56,11 +62,11 @@ class BatchItem(ABC):
         """
 
 
-class Context(ABC):
+class Context(StepMethods, ABC):
     job: str
     key: str
     attempt: int
-    """Counts from 1, and starts again when a dead item is retried."""
+    """Counts from 1, and starts again at a new checkpoint, and when a dead item is retried."""
     generation: int = 0
     """How often the item has been redone."""
     cancelled: bool = False
@@ -68,21 +74,22 @@ class Context(ABC):
     period: Period | None
     group: str | None = None
     first_attempt_at: datetime
-    namespace: str
 
     timeout: float | None = None
     exit_code: int | None = None
     output: str | None = None
     """Set by a command job, and stored with the attempt, as is `exit_code`."""
     _progress: tuple[float, float | None] | None = None
+    _key_prefix: str = ""
+    _names = Names()
     _salt: int | None = None
     """With `again`, the item's id. A key that comes back after it was pruned starts from generation 0 once more."""
     _handling: str = ""
-    """The job whose item this is. In a hook, `job` is the one that the hook reports on."""
+    """The stored name of the job whose item this is. In a hook, `job` is the one that the hook reports on."""
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt at this item: hand it to the systems that the handler calls."""
+        """The same for every attempt at this item, or at this step: hand it to the systems that the handler calls."""
         return self._idempotency_key(self.key, self.generation, self._salt)
 
     @property
@@ -91,15 +98,18 @@ class Context(ABC):
         raise UsageError("ctx.items is for jobs with batch; this handler has one item, whose key is ctx.key")
 
     def _idempotency_key(self, key: str, generation: int, salt: int | None) -> str:
-        parts: list[object] = [self.namespace, self.job, self.period.key if self.period else None, key]
+        job = self._names.stored(self.job)
+        parts: list[object] = [self._key_prefix, job, self.period.key if self.period else None, key]
         if generation or salt:
             parts += [generation, salt] if salt else [generation]
         text = json.dumps(parts, separators=(",", ":"), ensure_ascii=False)
         return hashlib.sha256(text.encode()).hexdigest()
 
-    def results(self, job: KeepsResults[T | None]) -> Iterator[tuple[str, T]]:
-        """The keys and results of that job's done items in this period. While its run is open, this item is snoozed."""
-        return cast("Iterator[tuple[str, T]]", job._results(self.period, self._handling))
+    def results(
+        self, job: KeepsResults[T | None], *, key: Key | None = None, group: Key | None = None
+    ) -> Iterator[tuple[str, T]]:
+        """The keys and results of that job's done items in this period. Until its run succeeds, this item snoozes."""
+        return cast("Iterator[tuple[str, T]]", job._results(self.period, self._handling, key, group))
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Show how far the handler has come. The call is cheap: the worker stores the latest figures by itself."""
@@ -121,6 +131,11 @@ class Context(ABC):
     @abstractmethod
     def session(self) -> Session:
         """A session on cronfan's database, whose writes commit in the transaction that marks this item done."""
+
+    @property
+    @abstractmethod
+    def async_session(self) -> "AsyncSession":
+        """`session` for async handlers. It is the same transaction, and needs no async driver."""
 
     @abstractmethod
     async def with_session(self, function: Callable[[Session], T]) -> T:

@@ -26,8 +26,16 @@ class InvalidItem(CronfanError, ValueError):
     """A key or payload that cannot be stored."""
 
 
+class KeyConflict(InvalidItem):
+    """The key is known, with another payload. Nothing was stored, and the caller's transaction can go on."""
+
+
 class SetupError(CronfanError):
     """The database is not ready for cronfan: a driver, the file or a migration is missing."""
+
+
+class NewerFormat(SetupError):
+    """A later release has migrated the database, so this one must leave it alone."""
 
 
 class BrokerError(CronfanError):
@@ -55,7 +63,12 @@ class Snooze(Exception):
 
 
 class ResultsNotReady(Snooze):
-    """The run whose results are read is open. Unlike other snoozes, these may go on without being a problem."""
+    """The run whose results are read has not succeeded. That run is judged for the wait, and not this snooze."""
+
+    def __init__(self, delay: Duration, run_id: int, question: str | None = None) -> None:
+        """With a `question`, it waits for an operator to approve the reader's run."""
+        super().__init__(delay)
+        self.run_id, self.question = run_id, question
 
 
 class Unavailable(Exception):

@@ -40,6 +40,9 @@ class Settings(BaseSettings):
     tasks: int | None = Field(default=None, ge=1, le=10_000)
     isolation_processes: int = Field(default=4, ge=1)
     source_processes: int = Field(default=4, ge=1)
+    atomic: bool | None = None
+    alert_urls: str = Field(default="", repr=False)
+    web_url: str = Field(default="", pattern=r"^(https?://[^\s?#@]+)?$")
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())
     ] = "info"
@@ -73,7 +76,7 @@ def load_settings(**overrides: Any) -> Settings:
         if name not in Settings.model_fields:
             raise ConfigError(f"There is no setting {name!r}{did_you_mean(name, Settings.model_fields)}")
     given = {name: value for name, value in overrides.items() if value is not None}
-    for name in ("database_url", "broker_url"):
+    for name in ("database_url", "broker_url", "alert_urls"):
         if name not in given and (secret := read_secret(f"CRONFAN_{name.upper()}")):
             given[name] = secret
     if hasattr(given.get("database_url"), "render_as_string"):

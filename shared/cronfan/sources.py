@@ -35,9 +35,11 @@ class Scan:
     after: Any = None
     _job: str = field(default="", repr=False)
 
-    def results(self, job: KeepsResults[Result | None]) -> Iterator[tuple[str, Result]]:
-        """The keys and results of that job's done items in this period. While its run is open, the scan is snoozed."""
-        return cast("Iterator[tuple[str, Result]]", job._results(self.period, self._job))
+    def results(
+        self, job: KeepsResults[Result | None], *, key: Key | None = None, group: Key | None = None
+    ) -> Iterator[tuple[str, Result]]:
+        """The keys and results of that job's done items in this period. Until its run succeeds, the scan is snoozed."""
+        return cast("Iterator[tuple[str, Result]]", job._results(self.period, self._job, key, group))
 
 
 def random_key() -> str:

@@ -8,11 +8,12 @@ import pytest
 from sqlalchemy import text
 
 from cronfan import App
-from cronfan.store import outbox, repairs
+from cronfan.store.items import outbox
+from cronfan.store.runs import repairs
 from cronfan_scheduler.delivery.relay import Relay
 from cronfan_tools.testing import Harness
 from cronfan_worker.transports.rabbitmq import RabbitMQTransport
-from tests.support.setups import setups
+from tests.support.setups import EVERY_SETUP, setups
 from tests.support.waiting import wait_for
 
 START = "2026-03-10T12:00:00Z"
@@ -35,7 +36,7 @@ class BrokerStage(Stage):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self._relay = Relay(self.term, threading.Event())
-        self._transport = RabbitMQTransport(self.database.settings, self.app.jobs.values(), 500, lambda: None)
+        self._transport = RabbitMQTransport(self.database.settings, self._stored_app.jobs.values(), 500, lambda: None)
         self._cleanup.callback(self._relay.close)
         self._cleanup.callback(self._transport.close)
 
@@ -43,11 +44,13 @@ class BrokerStage(Stage):
         moved = self._relay.relay()
         with self.database.read() as tx:
             # The items of a run that is being cancelled lose their messages before they lose their state.
-            idle = [job for job in self.app.jobs if not repairs.first_due(tx, job)]
+            idle = [job for job in self._stored_app.jobs if not repairs.first_due(tx, job)]
             published = [job for job in idle if outbox.without_rows(tx, job, 1)]
         for job in published:
-            wait_for(lambda job=job: job in self._transport.waiting(), every=0.002)
-            claim = self._transport.take(job, self.app.jobs[job].definition.batch or 100, partial(self._run_batch, job))
+            wait_for(lambda job=job: job in self._transport.waiting(()), every=0.002)
+            claim = self._transport.take(
+                job, self._stored_app.jobs[job].definition.batch or 100, partial(self._run_batch, job)
+            )
             self._transport.finished(job, [item.id for item in claim.items], 500)
             moved += claim.used
         return moved
@@ -55,15 +58,16 @@ class BrokerStage(Stage):
 
 def pytest_generate_tests(metafunc):
     if "setup" in metafunc.fixturenames:
-        mark = setups(*getattr(metafunc.module, "USUAL_SETUPS", ["sqlite", "postgres"]))
+        usual = getattr(metafunc.module, "USUAL_SETUPS", ["sqlite", "postgres"])
+        mark = setups(*usual, also=getattr(metafunc.module, "LONG_SETUPS", EVERY_SETUP))
         metafunc.parametrize(*mark.args)
 
 
 @pytest.fixture
-def new_app(setup, new_database, shared_server):
+def new_app(setup, new_database, new_vhost):
     """Gives apps that share one database and broker, like successive deploys."""
     database, _, broker = setup.partition("+")
-    return partial(App, database_url=new_database(database), broker_url=broker and shared_server(broker).create_vhost())
+    return partial(App, database_url=new_database(database, migrated=True), broker_url=broker and new_vhost(broker))
 
 
 @pytest.fixture

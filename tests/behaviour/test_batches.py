@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import text
 
 from cronfan import App, ConfigError, Item, Reject, Retry, Snooze, Unavailable, UsageError
-from cronfan.store import batches
+from cronfan.store.items import batches
 from tests.behaviour.test_claims import new_worker
 
 USUAL_SETUPS = ["sqlite", "postgres+rabbitmq"]

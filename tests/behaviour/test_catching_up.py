@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 from cronfan import Retry, Snooze
 from cronfan.admin import controls, reports
 from cronfan.admin.status import status
-from cronfan.store import jobs
+from cronfan.store.jobs import definitions as jobs
 from cronfan_scheduler.runs import planner
 
 USUAL_SETUPS = ["sqlite"]

@@ -8,13 +8,15 @@ from sqlalchemy.exc import DBAPIError
 from cronfan import Item, Retry
 from cronfan.admin import controls, repairs
 from cronfan.admin.reports import Selection
+from cronfan.engine import outcomes, releasing
+from cronfan.engine.outcomes import Outcome
 from cronfan.errors import NotLeader
 from cronfan.model.item_states import Ending
 from cronfan.runtime.processes import new_id
-from cronfan.store import leader, outbox, outcomes, workers
+from cronfan.store.cluster import leases, workers
 from cronfan.store.db.database import Database
 from cronfan.store.db.engines import Begin
-from cronfan.store.outcomes import Outcome
+from cronfan.store.items import outbox
 from cronfan_scheduler.delivery.reconciler import Reconciler, reconcile_without_broker
 from cronfan_scheduler.maintenance.rescuer import Rescuer
 from cronfan_worker.process.tasks import complete
@@ -99,7 +101,7 @@ def test_an_item_that_completes_during_its_rescue_stays_done(app, job, stage):
             outcomes.complete(tx, job.name, [outcomes.Completion(item_id, token)])
             return Outcome(item_id, token, Ending.LOST)
 
-        assert workers.retire(tx, workers.lock(tx, worker._worker_id), finish_first) == 0
+        assert releasing.retire(tx, workers.lock(tx, worker._worker_id), finish_first) == 0
 
     assert [(item.id, item.state) for item in harness.items(job)] == [(task.item.id, "done")]
 
@@ -114,7 +116,7 @@ def test_giving_up_a_worker_frees_the_locks_of_its_handlers(app, job, stage):
         if frozen.dialect.name != "sqlite":
             job.enqueue(key="chained", session=connection)
         with harness.database.write() as tx:
-            workers.retire(tx, workers.lock(tx, worker._worker_id), returned)
+            releasing.retire(tx, workers.lock(tx, worker._worker_id), returned)
         job.enqueue(key="chained")
     frozen.close()
 
@@ -178,6 +180,33 @@ def test_lost_messages_are_replaced_but_a_slow_backlog_is_not(app, job, stage):
         assert outbox.without_rows(tx, job.name, 10) == set()
 
 
+@pytest.mark.parametrize("in_a_run", [False, True])
+def test_items_that_later_ones_overtake_are_published_again_once_though_their_queue_never_empties(app, stage, in_a_run):
+    job = app.job("steady")(lambda ctx: None)
+    job.items(lambda scan: map(Item, range(20)))
+    harness = stage(app)
+    harness._run_items = lambda: 0
+    job.run("march") if in_a_run else job.enqueue_many([None] * 20)
+    harness.advance()
+    queue = sorted(item.id for item in harness.items(job))
+    reconciler = Reconciler(harness.term, lambda name: len(queue))
+
+    def look():
+        harness.sql("DELETE FROM cronfan_outbox")
+        harness._run_batch(job.name, [queue.pop(0)])
+        harness.advance(15, outage=True)
+        reconciler.reconcile()
+        return [item_id for (item_id,) in harness.sql("SELECT item_id FROM cronfan_outbox ORDER BY id")]
+
+    assert [look() for _ in range(4)] == [[]] * 4
+    lost, queue = queue[:5], queue[5:]
+    assert [look() for _ in range(5)] == [[], lost, [], [], []]
+
+    harness.advance(1, outage=True)
+    queue[:0] = [job.enqueue().id for _ in range(2)]
+    assert look() == [] and set(lost) <= set(look())
+
+
 def test_a_lost_item_is_not_hidden_by_a_row_from_before_its_cancellation(app, job, stage):
     harness = stage(app)
     item_id = job.enqueue(delay=86400).id
@@ -198,7 +227,9 @@ def test_a_row_that_turns_up_behind_a_stream_of_full_claims_is_reached(app, job,
     worker = new_worker(harness)
     claim(worker, job)
     harness.advance(1, outage=True)
-    job.enqueue_many([None] * 300)
+    # Too few at a time for a page.
+    for _ in range(6):
+        job.enqueue_many([None] * 50)
 
     held = worker.claim(job, 250, None)[1]
     worker.release_strays({(task.item.id, task.origin.token) for task in held})
@@ -222,9 +253,9 @@ def test_concurrency_counts_the_items_of_every_worker(app, stage):
 def test_a_deposed_leader_writes_nothing(app, job, stage):
     harness = stage(app)
     with harness.database.write() as tx:
-        assert leader.take(tx, new_id(), "successor", 15) == harness.term.number + 1
-        assert leader.take(tx, new_id(), "too soon", 15) is None
-        assert not leader.renew(tx, harness.term.holder, harness.term.number, 15, seen=leader.read(tx).expires_at)
+        assert leases.take(tx, new_id(), "successor", 15) == harness.term.number + 1
+        assert leases.take(tx, new_id(), "too soon", 15) is None
+        assert not leases.renew(tx, harness.term.holder, harness.term.number, 15, seen=leases.read(tx).expires_at)
 
     with pytest.raises(NotLeader), harness.term.write() as tx:
         job.enqueue(session=tx.connection)

@@ -6,10 +6,9 @@ import pytest
 from sqlalchemy import column, select, table
 
 from cronfan import InvalidItem, Item, Reject, Retry, Snooze, UsageError
-from cronfan.admin import repair_steps
-from cronfan.store import admission
+from cronfan.engine import admitting, repairing
 from cronfan_scheduler.delivery.reconciler import reconcile_without_broker
-from cronfan_scheduler.runs.mender import mend
+from cronfan_scheduler.runs.admitter import admit_items
 from tests.behaviour.test_claims import new_worker
 from tests.behaviour.test_stored_intent import killed_after
 from tests.support.waiting import wait_for
@@ -19,7 +18,7 @@ USUAL_SETUPS = ["sqlite", "postgres+rabbitmq"]
 
 def admitted(harness, worker, job):
     """The keys that a worker can claim once the leader has had its turn, even if it is sent every item."""
-    mend(harness.term, harness._error_log)
+    admit_items(harness.term, harness._error_log)
     return worker.claim(job, 100, [item.id for item in harness.items(job)])[1]
 
 
@@ -68,7 +67,7 @@ def test_an_item_that_waits_for_its_retry_leaves_its_place_to_the_next(app, stag
 
 
 def test_order_holds_through_retries_snoozes_a_dead_item_and_a_bulk_retry(app, stage, monkeypatch):
-    monkeypatch.setattr(repair_steps, "BATCH", 2)
+    monkeypatch.setattr(repairing, "BATCH", 2)
     done, trouble = [], {"1": [ValueError(), Snooze(30)], "2": [Reject("bad")]}
 
     @app.job("sync", ordered=True)
@@ -86,7 +85,7 @@ def test_order_holds_through_retries_snoozes_a_dead_item_and_a_bulk_retry(app, s
     with killed_after(harness.database, 3):
         sync.retry(group="acme", state="cancelled")
     with harness.database.write() as tx:
-        assert admission.admit(tx, "sync", sync.definition) == 0
+        assert admitting.admit(tx, "sync", sync.definition) == 0
     trouble["5"] = [Reject("bad")]
     harness.drain()
     assert done[3:] == ["2", "3", "4"]
@@ -162,7 +161,7 @@ def test_what_would_break_the_order_is_refused(app, stage):
 
 def test_a_page_for_many_groups_takes_no_more_than_their_shares(app, stage):
     job = app.job("sync", per_group=1)(lambda ctx: None)
-    worker, groups = new_worker(harness := stage(app)), range(admission.MANY_GROUPS)
+    worker, groups = new_worker(harness := stage(app)), range(admitting.MANY_GROUPS)
     job.enqueue(key="running", group=0)
     assert keys(admitted(harness, worker, job)) == ["running"]
     job.enqueue(key="parked", group=1)
@@ -170,7 +169,7 @@ def test_a_page_for_many_groups_takes_no_more_than_their_shares(app, stage):
 
     job.enqueue_many([Item(f"{group}{turn}", group=group) for turn in "ab" for group in groups] + [Item("free")])
 
-    mend(harness.term, harness._error_log)
+    admit_items(harness.term, harness._error_log)
     first = worker.claim(job, 500, [item.id for item in harness.items(job)])[1]
     assert keys(first) == sorted(["parked", "2a", "2b", "free", *(f"{group}a" for group in groups[3:])])
     worker.sign_off()
@@ -185,7 +184,7 @@ def test_a_page_that_waits_for_an_open_transaction_holds_up_no_group(app, stage,
     done = []
     job = app.job("sync", per_group=1)(lambda ctx: done.append(ctx.key))
     harness = stage(app)
-    page = [Item(group, group=group) for group in range(admission.MANY_GROUPS)]
+    page = [Item(group, group=group) for group in range(admitting.MANY_GROUPS)]
     blocked = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'"
 
     with ThreadPoolExecutor() as pool, harness.session() as session:

@@ -34,7 +34,7 @@ def test_each_column_means_what_the_argument_of_enqueue_does(app, stage):
     app.job("ping")(lambda ctx: seen.append("ping"))
     cronfan = stage(app)
     insert(cronfan, "export", item_key="josé", payload='\ufeff{\r\n  "id": 1\r\n}\n', item_group="acme")
-    insert(cronfan, "export", item_key="josé", payload='{"id": 2}')
+    insert(cronfan, "export", item_key="josé", payload='{"id":1}')
     insert(cronfan, "export", item_key="later", payload='{"id": 3}', run_at="2026-03-10 13:00:00")
     insert(cronfan, "export", item_key="wrong", payload='{"id": "x"}')
     insert(cronfan, "ping")
@@ -48,7 +48,7 @@ def test_each_column_means_what_the_argument_of_enqueue_does(app, stage):
     assert cronfan.sql("SELECT count(*) FROM cronfan_inbox") == [(0,)]
 
 
-def test_bad_rows_hold_up_none_and_are_a_problem_until_they_are_settled(app, stage, new_app):
+def test_bad_rows_hold_up_none_and_are_a_problem_until_they_are_settled(app, stage):
     good = app.job("export")(lambda ctx: None)
     app.job("mail", each=good)(lambda ctx: None)
     app.job("ledger", ordered=True)(lambda ctx: None)
@@ -83,14 +83,12 @@ def test_bad_rows_hold_up_none_and_are_a_problem_until_they_are_settled(app, sta
     assert [words for (_, _, words), row in zip(bad, rejected, strict=True) if words not in row.reason] == []
     assert kinds(app) == {"rejected_input"}
 
-    deployed = new_app()
-    deployed.job("new")(lambda ctx: None)
-    cronfan = stage(deployed)
-    assert intake.settle_rejected(deployed, rejected[0].id, retry=True) == 1
+    cronfan.sql(f"UPDATE cronfan_inbox SET job = 'export' WHERE id = {rejected[1].id}")
+    assert intake.settle_rejected(app, rejected[1].id, retry=True) == 1
     cronfan.drain()
-    assert len(cronfan.items("new", state="done")) == 1
-    assert intake.settle_rejected(deployed, None, retry=False) == len(bad) - 1
-    assert kinds(deployed) == set()
+    assert len(cronfan.items(good, state="done")) == 2
+    assert intake.settle_rejected(app, None, retry=False) == len(bad) - 1
+    assert kinds(app) == set()
     assert [(entry.action, entry.items) for entry in cronfan.audit()] == [("discard", len(bad) - 1), ("retry", 1)]
 
 

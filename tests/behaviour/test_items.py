@@ -43,7 +43,7 @@ def test_a_key_is_one_item_and_is_compared_exactly(app, stage):
     keys = ["jose", "JOSE", "josé", "jose ", "🙂", "🙃", "é" * 127, "a:b %s '", 7, UUID(int=1)]
     order = Order(id=1, note="NUL \0, a\nline, \\ and 🙂")
     first = export.enqueue_many([Item(key, order) for key in [*keys, "jose"]])
-    again = export.enqueue({"id": 2}, key="7")
+    again = export.enqueue({"id": 2}, key="7", on_conflict="ignore")
     harness.drain()
 
     assert [each.created for each in first] == [True] * len(keys) + [False]
@@ -250,7 +250,7 @@ def test_enqueue_beside_an_open_session_never_deadlocks(app, stage):
     @app.job("outer", retry=Retry(attempts=1))
     def outer(ctx):
         write(ctx.session, "outer")
-        inner.enqueue()
+        inner.enqueue(detached=True)
 
     inner = app.job("inner")(lambda ctx: None)
     harness = with_effects(stage(app))

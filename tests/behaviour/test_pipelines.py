@@ -184,7 +184,7 @@ def test_a_reader_is_snoozed_rather_than_given_a_short_total(app, stage):
         for _, cents in ctx.results(bill):
             total += cents
             if late:
-                bill.enqueue(key=late.pop(), period="once")
+                bill.enqueue(key=late.pop(), period="once", detached=True)
         totals.append(total)
 
     harness = stage(app)

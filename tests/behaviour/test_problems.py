@@ -9,9 +9,9 @@ from cronfan import Item, Reject, Retry, Snooze
 from cronfan.admin import amendments, controls, repairs
 from cronfan.admin.reports import Selection
 from cronfan.admin.status import status
-from cronfan.store import running
-from cronfan.store.counting import Cap
-from cronfan.store.tables import leader, workers
+from cronfan.model.caps import Cap
+from cronfan.store.items import running
+from cronfan.store.schema.tables import heartbeats, lease
 
 PATIENCE = 61
 
@@ -23,8 +23,8 @@ def problems():
     def read(cronfan, job):
         cronfan._store.save_durations()
         with cronfan.database.write() as tx:
-            tx.execute(workers.update().values(heartbeat_at=tx.now))
-            tx.execute(leader.update().values(expires_at=tx.now + timedelta(seconds=1)))
+            tx.execute(heartbeats.update().values(heartbeat_at=tx.now))
+            tx.execute(lease.update().values(expires_at=tx.now + timedelta(seconds=1)))
         exact, capped = status(cronfan.app), status(cronfan.app, Cap(3))
         (found,), (found_early,) = (
             [each.problems for each in seen.jobs if each.name == job] for seen in (exact, capped)
@@ -103,6 +103,29 @@ def test_followers_are_stale_until_they_are_redone_or_dismissed(app, stage, prob
     amendments.dismiss(app, "summary", "march")
     cronfan.drain()
     assert problems(cronfan, "mail") == problems(cronfan, "summary") == []
+
+
+def test_the_fix_for_a_stale_run_that_was_cancelled_works(app, stage, problems):
+    bill = app.job("bill")(lambda ctx: None)
+
+    @app.job("summary", after=bill, retry=Retry(delay=86400))
+    def summary(ctx):
+        raise TimeoutError
+
+    summary.items(lambda scan: [Item(1)])
+    cronfan = stage(app)
+    bill.run("march")
+    cronfan.advance()
+    bill.redo(period="march", followers="none")
+    cronfan.advance()
+    summary.cancel(period="march")
+    cronfan.advance()
+
+    assert [(each.kind, each.fix) for each in problems(cronfan, "summary")] == [
+        ("stale", "cronfan dismiss summary --period march")
+    ]
+    amendments.dismiss(app, "summary", "march")
+    assert problems(cronfan, "summary") == []
 
 
 @pytest.mark.parametrize("error", [Snooze(10), TimeoutError("the gateway")])
@@ -195,6 +218,124 @@ def test_a_handler_that_reports_progress_does_not_count_as_hung(app, stage, prob
     with cronfan.database.write() as tx:
         running.save_progress(tx, {(task.item.id, task.origin.token): (1, 10)})
     assert problems(cronfan, "work") == []
+
+
+def test_a_hung_call_stays_a_problem_while_other_items_succeed(app, stage, problems):
+    work = app.job("work")(lambda ctx: None)
+    cronfan = stage(app)
+    cronfan._store.register(["work"], 4, "table")
+    hung = work.enqueue(key="hangs")
+    _, (task,) = cronfan._store.claim(work, 1, None)
+
+    def after(**time):
+        cronfan.advance(**time)
+        work.enqueue()
+        cronfan.advance()
+        return problems(cronfan, "work")
+
+    for _ in range(3):
+        assert after(minutes=59) == []
+        with cronfan.database.write() as tx:
+            running.save_progress(tx, {(task.item.id, task.origin.token): (1, 10)})
+    (problem,) = after(minutes=61)
+    assert (problem.kind, problem.fix) == ("stalled", f"cronfan items work --id {hung.id}")
+    assert "the item hangs" in problem.message and after(days=30) == [problem]
+
+    cronfan._store._histograms["work"].observe(11 * 86_400)
+    assert after() == []
+
+
+@pytest.mark.parametrize("per_group", [None, 1])
+def test_each_item_that_keeps_snoozing_is_named_while_others_succeed(app, stage, problems, per_group):
+    @app.job("poll", per_group=per_group)
+    def poll(ctx):
+        if ctx.key in ("first", "second", "once"):
+            raise Snooze(timedelta(days=9) if ctx.key == "once" else timedelta(hours=6))
+
+    cronfan = stage(app)
+    poll.enqueue(key="next month", delay=timedelta(days=30))
+
+    def after(**time):
+        cronfan.advance(**time)
+        poll.enqueue()
+        cronfan.advance()
+        return [(each.kind, each.message.split()[6]) for each in problems(cronfan, "poll")]
+
+    for key in ("once", "first", "second"):
+        poll.enqueue(key=key, group="acme")
+        assert after(hours=1) == []
+    assert after(hours=21) == []
+    assert after(hours=5) == [("failing", "first")]
+    poll.cancel(keys=["first"])
+    assert after() == [("failing", "second")]
+    assert len(cronfan.sql("SELECT * FROM cronfan_snoozes")) == 2
+    poll.cancel(keys=["second"])
+    poll.retry(keys=["second"], state="cancelled")
+    assert after(hours=23) == []
+
+
+def test_runs_behind_one_that_finishes_nothing_are_overdue_and_name_its_item(app, stage, problems):
+    stuck = ["4711"]
+
+    @app.job("bill", schedule="0 13 * * *", covers="previous_day", catch_up="all")
+    def bill(ctx):
+        if ctx.key in stuck:
+            raise Snooze(timedelta(days=3))
+
+    bill.items(lambda scan: map(Item, (4710, 4711, 4712)))
+    cronfan = stage(app)
+    cronfan.advance(days=2)
+    assert problems(cronfan, "bill") == []
+    cronfan.advance(hours=2)
+    bill.enqueue(key="succeeds")
+    cronfan.advance()
+
+    (problem,) = problems(cronfan, "bill")
+    assert (problem.kind, problem.period) == ("overdue", "2026-03-10")
+    assert problem.fix == "cronfan items bill --period 2026-03-09 --key 4711"
+    stuck.clear()
+    cronfan.drain()
+    assert problems(cronfan, "bill") == [] and {run.state for run in cronfan.runs(bill)} == {"succeeded"}
+
+
+def test_a_catch_up_that_moves_at_its_rate_is_no_problem(app, stage, problems):
+    bill = app.job("bill", schedule="* * * * *", catch_up="all", rate="6/h")(lambda ctx: None)
+    bill.items(lambda scan: map(Item, range(4)))
+    cronfan = stage(app)
+    cronfan.advance(minutes=5, outage=True)
+    for _ in range(6):
+        cronfan.advance(minutes=9)
+        assert problems(cronfan, "bill") == []
+    assert [run.state for run in cronfan.runs(bill)][-3:] == ["pending", "running", "succeeded"]
+
+
+def test_a_long_call_that_reports_progress_may_hold_up_later_periods(app, stage, problems):
+    export = app.job("export", schedule="0 * * * *", catch_up="all")(lambda ctx: None)
+    cronfan = stage(app)
+    cronfan._run_items = lambda: 0
+    cronfan.advance(hours=1)
+    _, (task,) = cronfan._store.claim(export, 1, None)
+    for done in range(6):
+        cronfan.advance(minutes=50)
+        assert problems(cronfan, "export") == []
+        with cronfan.database.write() as tx:
+            running.save_progress(tx, {(task.item.id, task.origin.token): (done, 10)})
+
+    cronfan.advance(minutes=62)
+    assert kinds(problems(cronfan, "export")) == ["overdue", "stalled"]
+
+
+def test_a_run_that_the_leader_does_not_finish_shows_while_other_items_succeed(app, stage, problems):
+    work = app.job("work")(lambda ctx: None)
+    cronfan = stage(app)
+    cronfan._run_items = lambda: 0
+    work.run("march")
+    cronfan.advance()
+    for seconds, expected in ((3600, []), (PATIENCE, ["stalled"])):
+        cronfan.advance(seconds=seconds, outage=True)
+        work.enqueue()
+        cronfan._run_batch("work", None)
+        assert kinds(problems(cronfan, "work")) == expected
 
 
 def test_a_leader_that_holds_its_lease_and_does_nothing(app, stage, problems):

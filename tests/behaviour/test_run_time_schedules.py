@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy.orm import Session
 
-from cronfan import ConfigError, InvalidItem, Reject
+from cronfan import ConfigError, InvalidItem, Reject, Retry
 from cronfan.admin import reports
 
 
@@ -91,3 +91,15 @@ def test_a_bad_schedule_is_refused_in_words_for_the_tenant(app, stage):
     with pytest.raises(InvalidItem, match="at most 234 bytes"):
         report.set_schedule("x" * 235, "@daily")
     assert report.schedules() == []
+
+
+def test_the_hook_for_a_dead_item_of_a_run_time_schedule_gets_its_period(app, stage):
+    seen = []
+    report = app.job("report", retry=Retry(attempts=1))(lambda ctx: 1 / 0)
+    app.on_dead(lambda ctx, item: seen.append((item.period, ctx.period.key)))
+    harness = stage(app)
+    report.set_schedule("acme", "0 8 * * *")
+
+    harness.advance(days=1)
+
+    assert seen == [("2026-03-11T08:00:00Z",) * 2]

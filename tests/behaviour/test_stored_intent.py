@@ -8,10 +8,11 @@ from datetime import datetime
 import pytest
 
 from cronfan import Item, Reject, Retry
-from cronfan.admin import repair_steps, reports
+from cronfan.admin import reports
 from cronfan.admin.status import status
+from cronfan.engine import repairing
+from cronfan.engine.outcomes import Outcome
 from cronfan.model.item_states import Ending
-from cronfan.store.outcomes import Outcome
 from cronfan_scheduler.runs import PASSES
 from tests.behaviour.month_end import FEBRUARY, MONTHLY, MonthEnd
 from tests.behaviour.test_claims import claim, new_worker
@@ -66,7 +67,7 @@ def test_a_retry_takes_back_the_cancel_of_an_item_that_is_still_running(app, sta
 
 
 def test_the_leader_finishes_a_killed_cancel_and_a_killed_retry(app, stage, monkeypatch):
-    monkeypatch.setattr(repair_steps, "BATCH", 7)
+    monkeypatch.setattr(repairing, "BATCH", 7)
     bill = numbered(app, 30, calls := [])
     fan_out(harness := stage(app))
 
@@ -87,7 +88,7 @@ def test_the_leader_finishes_a_killed_cancel_and_a_killed_retry(app, stage, monk
 
 
 def test_repeating_a_killed_redo_redoes_nothing_twice(app, stage, monkeypatch):
-    monkeypatch.setattr(repair_steps, "BATCH", 3)
+    monkeypatch.setattr(repairing, "BATCH", 3)
     shop = MonthEnd(app, customers=10)
     harness = shop.start(stage, app)
     harness.advance(hours=1)

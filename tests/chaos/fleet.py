@@ -80,7 +80,7 @@ class Fleet:
 
     def lease_holders(self):
         """The ids of the processes that the database takes for the leader or for live workers."""
-        names = self.system.sql("SELECT name FROM cronfan_workers UNION ALL SELECT name FROM cronfan_leader")
+        names = self.system.sql("SELECT name FROM cronfan_heartbeats UNION ALL SELECT name FROM cronfan_lease")
         return {int(name.rpartition(":")[2]) for (name,) in names if name}
 
     def crashed(self):

@@ -142,6 +142,7 @@ def test_the_management_api_is_asked_with_the_url_s_authority_and_gets_the_same_
 @pytest.mark.parametrize(
     ("scheme", "query", "message"),
     [
+        ("amqp", "cacertfile=ca.pem", "'cacertfile'.*not encrypted"),
         ("amqps", "verify=verify_none", "'verify'.*always checked.*cacertfile"),
         ("amqps", "server_name_indication=disable", "'server_name_indication'.*always checked"),
         ("amqps", "auth_mechanism=external", "'auth_mechanism'.*user and password"),

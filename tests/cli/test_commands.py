@@ -61,7 +61,9 @@ def test_backfill_reads_dates_in_the_jobs_zone_and_previews(shop):
 
 def test_enqueue_cancel_and_retry(shop):
     item = shop("enqueue", "mail", "[1]", "--key", "a", "--json").json
-    assert shop("enqueue", "mail", "[2]", "--key", "a", "--json").json == {"id": item["id"], "created": False}
+    other = partial(shop, "enqueue", "mail", "[2]", "--key", "a", "--json")
+    assert (other().code, "another payload" in other().err) == (2, True)
+    assert other("--on-conflict", "ignore").json == {"id": item["id"], "created": False}
     shop("enqueue", "mail", "[3]", "--key", "b")
     without_app = partial(shop, app="")
 

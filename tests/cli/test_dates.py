@@ -22,6 +22,8 @@ def test_a_date_is_its_first_moment_in_the_zone(typed):
     ("typed", "expected"),
     [
         ("now", "2026-03-01T23:30:00Z"),
+        ("Wed 2026-04-01 02:00:00 CEST  covers 2026-03", "2026-04-01T00:00:00Z"),
+        ("Wednesday, 1 April 2026", "2026-03-31T22:00:00Z"),
         ("25/12/2026 2pm", "2026-12-25T13:00:00Z"),
         ("12/25/2026 12:05 am", "2026-12-24T23:05:00Z"),
         ("2026-10-25T02:30+01:00", "2026-10-25T01:30:00Z"),
@@ -42,6 +44,7 @@ def test_times_and_offsets(typed, expected):
         ("2026-03-29 02:30", "does not exist in Europe/Prague"),
         ("2026-02-30", "not a real date"),
         ("0001-01-01", "the year must be"),
+        ("Tue 2026-04-01 02:00:00 CEST", "2026-04-01 is a Wednesday"),
         ("soon", "Cannot read"),
     ],
 )
@@ -49,3 +52,13 @@ def test_what_is_unclear_is_refused_by_name(typed, reason):
     with pytest.raises(UsageError, match=reason) as refused:
         parse_moment(typed, PRAGUE, NOW)
     assert typed in str(refused.value)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Prague", "Asia/Kathmandu", "America/Sao_Paulo", "Pacific/Guam"])
+def test_each_line_that_next_prints_can_be_given_back_to_it(cronfan, zone):
+    def lines(start):
+        return cronfan("next", "30 * * * *", "--timezone", zone, "--from", start).out.splitlines()[1:]
+
+    # In Prague, these times span the hour that comes twice.
+    printed = lines("2026-10-25 00:00")
+    assert [lines(line)[0] for line in printed[:-1]] == printed[1:] and len(printed) == 5

@@ -60,6 +60,7 @@ def test_the_story_of_a_small_shop_leaves_a_real_installation_alone(new_system, 
     for words in (
         *("3 bills died", "27 are out. Summaries made too early: 0", "not_scanned (The item of bill is dead)"),
         *("retry of 3 items of bill, by demo", "30 invoices: every customer"),
+        *(": 10.0 times.", "The other 5 have not been billed", "redo of 5 items", "10 mails and 5 corrections"),
     ):
         assert words in result.out
     assert system.sql("SELECT * FROM invoices") == [("real",)]

@@ -7,7 +7,7 @@ import pytest
 from cronfan.broker.link import connect
 from cronfan.broker.management import management_url
 from cronfan.settings import load_settings
-from cronfan.store import workers
+from cronfan.store.cluster import workers
 from tests.servers import PgBouncer, free_port
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from cronfan import App, Item, Reject
+from cronfan import App, Item, Reject, UsageError
 from cronfan_tools.testing import Harness
 
 MARCH = ("--period", "2025-03")
@@ -75,6 +75,31 @@ def test_every_repeated_key_is_retried_and_the_unmatched_are_named(shop):
     assert (result.json["items"], result.json["unmatched"]) == (2, ["c", "x"])
     assert "2 keys matched no dead item: 'c', 'x'" in result.err
     assert shop.work() == ["bill a", "bill b", "mail a", "mail b", "pdf a", "pdf b", "summary 300"]
+
+
+def test_a_line_that_is_a_key_is_neither_unquoted_nor_taken_for_a_header(shop, tmp_path):
+    shop.customers = ["id", '"b"', "b", 'say "c", twice']
+    shop.work()
+    (tmp_path / "keys.csv").write_text('id\n"b"\n"say ""c"", twice"\n')
+    assert keys(shop.cronfan("items", "bill", "--keys-from", "keys.csv", "--json")) == ['"b"', "id", 'say "c", twice']
+
+
+def test_a_key_is_found_with_the_accents_and_spaces_of_another_program(shop, tmp_path):
+    shop.customers = ["Zoë Li", "a\u00a0b", "a b"]
+    shop.work()
+    (tmp_path / "keys.txt").write_text("Zoe\u0308\u00a0Li\na\u00a0b\n")
+    assert keys(shop.cronfan("items", "bill", "--keys-from", "keys.txt", "--json")) == ["Zoë Li", "a\u00a0b"]
+
+
+@pytest.mark.parametrize("command", [["items"], ["retry"], ["cancel"], ["redo", *MARCH, "--followers", "all"]])
+def test_a_list_of_which_nothing_matches_is_an_error(shop, tmp_path, command):
+    shop.broken = {"a"}
+    shop.work()
+    for content, cause in [("x\ny\n", "'x', 'y'"), ("id;name\na;Ann\nb;Bo\n", "save the column of keys alone")]:
+        (tmp_path / "keys.csv").write_text(content)
+        result = shop.cronfan(command[0], "bill", *command[1:], "--keys-from", "keys.csv")
+        assert result.code == 2 and "No key of --keys-from matches" in result.err and cause in result.err
+    assert shop.work() == []
 
 
 def test_redo_repeats_only_the_followers_that_are_named(shop):
@@ -175,6 +200,9 @@ def test_every_change_enters_the_audit_trail_under_its_name(shop):
         b"a\rc\r",
         b"\xef\xbb\xbfa\r\n\r\n c \t\r\n\r\na\r\n",
         "a\r\nc\r\n".encode("utf-16"),
+        b'"Customer ID"\r\n"a"\r\n""\r\n"c"\r\n',
+        b"key\na\nc\n",
+        b'id;\na;\n;\n"c";\n',
     ],
 )
 def test_a_file_of_keys_reads_the_same_however_it_was_saved(shop, tmp_path, monkeypatch, content):
@@ -253,8 +281,8 @@ def test_cancel_says_what_becomes_of_a_running_item(shop):
     assert [item.state for item in shop.harness.items("bill")] == ["cancelled"]
 
 
-def test_a_script_is_warned_when_it_runs_a_period_early(shop):
-    result = shop.cronfan("run", "bill", "--period", "2025-04", "--json")
+def test_a_script_that_forces_a_period_is_warned(shop):
+    result = shop.cronfan("run", "bill", "--period", "2025-04", "--force", "--json")
     assert result.json["created"] and "the scheduled run will not come" in result.err
     assert "Warning" not in shop.cronfan("run", "bill", "--period", "2025-02").err
 
@@ -276,3 +304,21 @@ def test_run_offers_the_safe_repairs_before_extra_and_says_what_that_does(shop):
     places = [said.index(words) for words in ("cronfan retry", "cronfan rescan", "cronfan redo", "--extra")]
     assert places == sorted(places)
     assert "2025-03+1" in said and "twice" in said
+
+
+def test_a_script_runs_a_period_early_only_with_force(shop):
+    bill = shop.app.jobs["bill"]
+    refused = shop.cronfan("run", "bill", "--period", "2025-04")
+    assert refused.code == 2 and "not due until 2025-05-01" in refused.err and "--force" in refused.err
+    with pytest.raises(UsageError, match="not due until 2025-05-01"):
+        bill.run("2025-04")
+    assert shop.harness.runs(bill) == []
+    assert shop.cronfan("run", "bill", "--period", "2025-04", "--force").code == 0
+    assert bill.run("2025-05", force=True).created
+
+
+def test_again_enters_the_audit_trail(shop):
+    assert shop.cronfan("enqueue", "bill", '"z"', "--key", "z", "--again", "--by", "Ann").code == 0
+    [entry] = shop.harness.audit()
+    assert (entry.action, entry.actor, entry.via, entry.filters) == ("again", "Ann", "cli", {"keys": ["z"]})
+    assert "bill z" in shop.work()

@@ -4,8 +4,8 @@ import pytest
 
 from cronfan import App
 from cronfan.settings import load_settings
-from cronfan.store import schema
 from cronfan.store.db.database import Database
+from cronfan.store.schema import formats
 from cronfan_tools.testing import Harness
 from tests import servers
 from tests.connections.kit import sql
@@ -27,11 +27,14 @@ def app():
 
 
 @pytest.fixture
-def harness_on(app, new_database, cleanup):
+def harness_on(app, new_database, shared_server, cleanup):
     """Gives a harness for `app`, with an empty table `effects`, on a URL or on a new database of the kind named."""
 
     def create(where):
-        harness = cleanup.enter_context(Harness(app, where if "://" in where else new_database(where)))
+        if where == "pgbouncer":
+            pooler = cleanup.enter_context(servers.PgBouncer(shared_server("postgres")))
+            where = pooler.url_for(new_database("postgres", migrated=True))
+        harness = cleanup.enter_context(Harness(app, where if "://" in where else new_database(where, migrated=True)))
         sql(harness.database, "CREATE TABLE effects (item varchar(40))")
         return harness
 
@@ -46,7 +49,7 @@ def open_database(cleanup):
         database = Database(load_settings(database_url=url, **settings), owner=owner, create=migrate)
         cleanup.enter_context(closing(database))
         if migrate:
-            schema.migrate(database)
+            formats.migrate(database)
         return database
 
     return create

@@ -64,6 +64,7 @@ def test_an_app_that_passes_its_session_needs_no_driver_of_cronfans(new_database
     assert sql(database, "SELECT key FROM cronfan_items") == [("a",)]
 
 
+@pytest.mark.ci
 def test_a_racing_key_leaves_a_caller_under_mariadbs_snapshot_isolation_its_transaction(work, harness_on, new_database):
     harness = harness_on(url := new_database("mariadb"))
 

@@ -21,7 +21,7 @@ from tests.support.waiting import wait_for
 SLEEP = {"postgres": "SELECT pg_sleep({})", "mysql": "SELECT sleep({})", "mariadb": "SELECT sleep({})"}
 # So that the proxy can read the statements.
 PLAIN = {"postgres": "", "mysql": "?ssl-mode=DISABLED", "mariadb": ""}
-LOCK_LEADER = "SELECT term FROM cronfan_leader FOR UPDATE"
+LOCK_LEADER = "SELECT term FROM cronfan_lease FOR UPDATE"
 # For a machine that is busy with other tests.
 SLACK = 3
 
@@ -74,7 +74,7 @@ def test_a_connection_that_was_given_up_keeps_no_lock(through_proxy, user, rows)
         locker = handler.get() if user == "handler" else stack.enter_context(database.write())
         locker.execute(text(LOCK_LEADER))
         proxy.silence_sender_of(b"name 1.")
-        locker.execute(text("UPDATE cronfan_leader SET name = :name"), names)
+        locker.execute(text("UPDATE cronfan_lease SET name = :name"), names)
 
     # Sooner than the server's limit on an idle transaction, which is 10 s here.
     wait_for(lambda: can_lock_leader(database), 5)
@@ -105,7 +105,7 @@ def test_a_report_outlasts_the_pause_that_ends_a_write(kind, new_database, open_
     database = open_database(new_database(kind), migrate=True, lease_seconds=3)
 
     with database.survey() as report:
-        report.rows("SELECT term FROM cronfan_leader")
+        report.rows("SELECT term FROM cronfan_lease")
         with pytest.raises(DBAPIError), database.write() as frozen:
             frozen.rows(LOCK_LEADER)
             # This gets the lock when the server has ended the frozen transaction.
@@ -206,7 +206,7 @@ def test_a_server_that_accepts_and_never_greets_times_out(open_database, kind):
 @pytest.mark.parametrize("held", ["row", "table"])
 def test_the_server_ends_a_wait_for_a_lock(new_database, open_database, kind, held):
     database = open_database(url := new_database(kind), migrate=True, owner=1, database_timeout_seconds=3)
-    lock_table = "LOCK TABLE cronfan_leader" if kind == "postgres" else "LOCK TABLES cronfan_leader WRITE"
+    lock_table = "LOCK TABLE cronfan_lease" if kind == "postgres" else "LOCK TABLES cronfan_lease WRITE"
 
     with apps_engine(url).begin() as holder:
         holder.execute(text(LOCK_LEADER if held == "row" else lock_table))
@@ -224,9 +224,9 @@ def test_a_command_that_is_suspended_in_a_transaction_loses_its_locks(new_databa
     with pytest.raises(DBAPIError), suspended.write() as tx:
         tx.rows(LOCK_LEADER)
         with other.write() as other_tx:
-            other_tx.rows("UPDATE cronfan_leader SET term = 7")
+            other_tx.rows("UPDATE cronfan_lease SET term = 7")
 
-    assert sql(other, "SELECT term FROM cronfan_leader") == [(7,)]
+    assert sql(other, "SELECT term FROM cronfan_lease") == [(7,)]
 
 
 @kinds("postgres", "mariadb", long=["mysql"])

@@ -7,10 +7,10 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from cronfan import Item, Retry
-from tests import servers
 from tests.connections.kit import apps_engine, kinds, name_of, sql, states, write, written
 
 SHOW_LEVEL = {"postgres": "SHOW transaction_isolation", "mysql": "SELECT @@transaction_isolation"}
+SHOW_LEVEL["pgbouncer"] = SHOW_LEVEL["postgres"]
 SHOW_LEVEL["mariadb"] = "SELECT @@tx_isolation"
 ONCE = Retry(attempts=1)
 
@@ -21,7 +21,7 @@ def run_in_turn(harness, job, *keys):
         harness.drain()
 
 
-@kinds("postgres", "mysql", long=["mariadb"])
+@kinds("postgres", "mysql", long=["mariadb", "pgbouncer"])
 def test_a_handler_gets_its_isolation_level_and_the_next_one_does_not(app, harness_on, kind):
     seen = []
 
@@ -54,7 +54,7 @@ HABITS = {
         ("SET DateStyle = 'German'", "SHOW DateStyle"),
         ("CREATE TEMP TABLE cronfan_items (id int)", "SELECT to_regclass('pg_temp.cronfan_items')"),
         ("SELECT pg_advisory_lock(7)", "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 7"),
-        ("PREPARE mine AS SELECT 1", "SELECT count(*) FROM pg_prepared_statements"),
+        ("PREPARE mine AS SELECT 1", "SELECT count(*) FROM pg_prepared_statements WHERE name !~ '^cronfan_'"),
     ],
     "mysql": [
         ("USE mysql", "SELECT database()"),
@@ -76,7 +76,7 @@ HABITS["mariadb"] = [(habit, query.replace("transaction_iso", "tx_iso")) for hab
 
 
 @kinds("sqlite", "postgres", "mariadb", long=["pgbouncer", "mysql"])
-def test_nothing_that_a_handler_sets_outlives_its_call(app, harness_on, new_database, shared_server, cleanup, kind):
+def test_nothing_that_a_handler_sets_outlives_its_call(app, harness_on, kind):
     seen = []
 
     @app.job("sets", retry=ONCE)
@@ -91,9 +91,7 @@ def test_nothing_that_a_handler_sets_outlives_its_call(app, harness_on, new_data
     def looks(ctx, query: str):
         seen.append(ctx.session.scalar(text(query)))
 
-    if kind == "pgbouncer":
-        pooler = cleanup.enter_context(servers.PgBouncer(shared_server("postgres")))
-    harness = harness_on(pooler.url_for(new_database("postgres")) if kind == "pgbouncer" else kind)
+    harness = harness_on(kind)
     for number, (habit, query) in enumerate(HABITS[kind]):
         seen.clear()
         before = sql(harness.database, query)
@@ -195,7 +193,7 @@ COMMITS = {
 }
 
 
-@kinds("sqlite", "postgres", "mariadb", long=["mysql"])
+@kinds("sqlite", "postgres", "mariadb", long=["mysql", "pgbouncer"])
 def test_a_handler_that_commits_by_itself_is_dead_without_a_retry(app, harness_on, kind):
     @app.job("work", retry=Retry(attempts=3))
     def work(ctx):

@@ -80,18 +80,19 @@ def test_a_transaction_whose_file_is_replaced_is_not_confirmed(app, work, path):
 @pytest.mark.long
 def test_dev_and_its_dashboard_go_on_with_a_restored_file(deploy, path):
     system, jobs = deploy("sqlite", PLAIN_WORK, lease_seconds=4)
-    service = system.start("dev", "--port", str(port := free_port()))
+    service = system.start("dev", "--port", str(port := free_port()), web_token="sesame")
+    bearer = {"Authorization": "Bearer sesame"}
     enqueue(jobs["work"], ["before"])
     system.wait_for(lambda: is_listening(port) and system.count("work", "done") == 1)
     backup = back_up(path)
 
     path.unlink()
     system.wait_for(lambda: "There is no database at" in service.log)
-    system.wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/").status_code == 503)
+    system.wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/", headers=bearer).status_code == 503)
     assert not path.exists()
 
     backup.rename(path)
     enqueue(jobs["work"], ["after"])
     system.wait_for_count("work", "done", 2)
-    system.wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/").status_code == 200)
+    system.wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/", headers=bearer).status_code == 200)
     assert started_keys(system, "work") == keys_in(path) == ["after", "before"]

@@ -1,17 +1,29 @@
 """A Django project, made as docs/django.md says. Django is set up once in a process, so each test starts its own."""
 
+import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 from sqlalchemy import make_url
 
 from tests.docs.pages import ROOT, project_files
 
+INSIDE = Path(__file__).with_name("inside")
 INVOICES = "SELECT count(*), count(DISTINCT customer_id) FROM billing_invoice"
 _ENGINES = {"sqlite": "sqlite3", "postgresql": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
 _MYSQL = "import pymysql\npymysql.install_as_MySQLdb()\n"
 _SETTINGS = "shop/settings.py"
+_USAGE = """
+class Usage(models.Model):
+    customer = models.ForeignKey(Customer, models.CASCADE, null=True)
+    cents = models.IntegerField()
+    kind = models.CharField(max_length=10, default="call")
+
+    class Meta:
+        ordering = ["-cents"]
+"""
 
 
 class Project:
@@ -34,6 +46,7 @@ class Project:
         for name, text in project_files(ROOT / "docs/django.md"):
             if tasks or not text.startswith("TASKS"):
                 self.add(_SETTINGS if name == "settings.py" else name, text)
+        self.add("billing/models.py", _USAGE)
         self.manage("makemigrations")
 
     def add(self, name, text):
@@ -43,13 +56,21 @@ class Project:
     def configure(self, text):
         self.add(_SETTINGS, text)
 
-    def run(self, *arguments):
+    def run(self, *arguments, code=0):
         done = subprocess.run([self.python, *arguments], cwd=self.folder, env=self.env, capture_output=True, text=True)
-        assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
+        assert done.returncode == code, (done.stdout + done.stderr)[-8000:]
         return done.stdout + done.stderr
 
-    def manage(self, *arguments):
-        return self.run("manage.py", *arguments)
+    def manage(self, *arguments, code=0):
+        return self.run("manage.py", *arguments, code=code)
+
+    def test(self, *names):
+        """Run these modules of `inside`, and the page's own test, with a second database."""
+        other = {"ENGINE": "django.db.backends.sqlite3", "NAME": "other.db"}
+        self.configure(f"DATABASES['other'] = {other!r}")
+        for name in names:
+            shutil.copy(INSIDE / f"{name}.py", self.folder / f"billing/test_{name}.py")
+        assert "\nOK" in self.manage("test", "--noinput")
 
     def shell(self, code):
         return self.manage("shell", "--verbosity=0", "--command", textwrap.dedent(code))

@@ -12,7 +12,7 @@ def deploy(new_system):
     """Gives a System that runs this code, and its jobs. Only a test that waits for a lease to end shortens it."""
 
     def create(setup, code, *, lease_seconds=None, **settings):
-        system = new_system(setup, lease_seconds=lease_seconds, **settings)
+        system = new_system(setup, migrated=True, lease_seconds=lease_seconds, **settings)
         jobs = system.deploy(HANDLER_KIT + textwrap.dedent(code))
         system.sql("CREATE TABLE effects (job varchar(40), period varchar(40), item varchar(40), pid integer)")
         return system, jobs
@@ -30,4 +30,11 @@ def vhost_of(shared_server):
 def spare_broker():
     """A node that tests may wipe. It also speaks TLS, and times a delivery out after three seconds."""
     with servers.RabbitMQ(management=True, tls=True, config="consumer_timeout = 3000") as broker:
+        yield broker
+
+
+@pytest.fixture
+def own_broker(request):
+    """A node that no other test uses. Its version is the fixture's parameter, if it has one."""
+    with servers.RabbitMQ(getattr(request, "param", "4")) as broker:
         yield broker

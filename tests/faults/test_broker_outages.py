@@ -64,12 +64,12 @@ def test_a_killed_broker_delays_items_and_loses_none(deploy):
 
 
 @pytest.mark.parametrize("seconds", [3, pytest.param(60, marks=pytest.mark.long)])
-def test_under_a_memory_alarm_runs_are_created_and_sigterm_works(deploy, shared_server, seconds):
-    system, jobs = deploy("postgres+rabbitmq", TICK + PLAIN_WORK)
+def test_under_a_memory_alarm_runs_are_created_and_sigterm_works(own_broker, deploy, seconds):
+    system, jobs = deploy("postgres", TICK + PLAIN_WORK, broker_url=own_broker.create_vhost())
     first = [system.start("scheduler"), system.start("worker")]
     wait_for_tick_after(system, 0)
 
-    shared_server("rabbitmq").memory_alarm(True)
+    own_broker.memory_alarm(True)
     try:
         enqueue(jobs["work"], range(300))
         before = len(system.runs("tick"))
@@ -80,7 +80,7 @@ def test_under_a_memory_alarm_runs_are_created_and_sigterm_works(deploy, shared_
         system.start("worker")
         system.wait_for(lambda: system.leader() is system.services[2])
     finally:
-        shared_server("rabbitmq").memory_alarm(False)
+        own_broker.memory_alarm(False)
 
     system.wait_for_count("work", "done", 300)
     wait_for_tick_after(system, time.time(), 120)

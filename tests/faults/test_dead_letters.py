@@ -34,6 +34,7 @@ def fail_a_run(deploy, setup):
 
 
 @setups("postgres+rabbitmq", also=[*BOTH_BROKERS, "mysql+rabbitmq", "mariadb+rabbitmq"])
+@pytest.mark.smoke
 def test_a_dead_letter_explains_itself_and_goes_after_the_retry_that_it_names(deploy, vhost_of, setup):
     system = fail_a_run(deploy, setup)
     vhost = vhost_of(system, setup)

@@ -19,9 +19,13 @@ def export(ctx, order: dict[str, int]):
 
 
 def test_psql_and_php_enqueue_with_only_the_documented_grant(new_system, tmp_path):
+    enqueue_with_psql_and_php(PAGE, new_system, tmp_path)
+
+
+def enqueue_with_psql_and_php(page, new_system, tmp_path):
     system, role = new_system("postgres"), f"shop_{uuid4().hex}"
     system.deploy(JOBS)
-    url, (insert, grant), (script,) = system.settings["database_url"], blocks(PAGE, "sql"), blocks(PAGE, "php")
+    url, (insert, grant), (script,) = system.settings["database_url"], blocks(page, "sql"), blocks(page, "php")
     system.sql(f"CREATE ROLE {role}")
     system.sql(grant.text.replace("shop", role))
     system.sql("CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY)")

@@ -207,6 +207,7 @@ def test_a_killed_leader_is_followed_when_its_lease_ends_and_no_period_is_droppe
     assert following.elected_at >= lease.expires_at
 
 
+@pytest.mark.smoke
 def test_a_terminated_leader_is_followed_before_its_lease_ends_and_no_period_is_dropped(deploy):
     lease, following, _ = hand_over(deploy, "postgres", signal.SIGTERM)
     assert following.elected_at < lease.expires_at

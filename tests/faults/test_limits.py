@@ -2,6 +2,7 @@
 
 import pytest
 
+from cronfan import Item
 from tests.faults.ledger import PLAIN_WORK, enqueue, largest_burst, most_at_once, once_each, started_keys, starts
 from tests.support.setups import EVERY_SETUP, setups
 
@@ -86,6 +87,33 @@ def test_a_job_with_a_backlog_starves_no_other(deploy, vhost_of, setup, limit, s
     assert len(starts(system, "work")) < size / 4
     if limit and "+" in setup:
         assert vhost_of(system, setup).redeliveries(QUEUE, after_acks=4) == 0
+
+
+@setups("postgres+rabbitmq", also=["sqlite"])
+@pytest.mark.parametrize("batch", [None, 10])
+def test_one_job_never_takes_the_last_thread_of_a_process_that_serves_others(deploy, setup, batch):
+    code = f"""
+@app.job("work", batch={batch})
+def work(ctx, numbers: {"list[int]" if batch else "int"}):
+    if max(numbers if {batch} else [numbers]) >= 100:
+        note("stuck")
+        wait_for_flag("go")
+"""
+    system, jobs = deploy(setup, code + PLAIN_WORK.replace("work", "receipt"))
+    if "+" in setup:
+        system.start("scheduler")
+    # The quick ones come first, so that many of the others are claimed ahead.
+    jobs["work"].enqueue_many([Item(number, number) for number in range(400)])
+    system.start("worker", "--threads", "3")
+    system.wait_for(lambda: len(system.notes("stuck")) >= 2)
+
+    for number in range(3):
+        enqueue(jobs["receipt"], [number])
+        system.wait_for_count("receipt", "done", number + 1)
+
+    assert len(system.notes("stuck")) == 2
+    system.set_flag("go")
+    system.wait_for_count("work", "done", 400)
 
 
 @setups("postgres+rabbitmq", "sqlite")

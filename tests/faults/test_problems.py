@@ -132,6 +132,23 @@ def test_missing_services_a_pause_and_an_orphan(deploy):
     system.wait_for_problems()
 
 
+@pytest.mark.ci
+def test_lost_messages_are_replaced_while_their_queue_is_never_empty(deploy):
+    system, jobs = deploy("postgres+rabbitmq", 'app.job("work", rate="20/s")(lambda ctx: None)', lease_seconds=LEASE)
+    work = jobs["work"]
+    lost = [work.enqueue(key=f"lost {number}") for number in range(5)]
+    system.sql("DELETE FROM cronfan_outbox")
+    work.enqueue_many([None] * 40)
+    system.start("scheduler")
+    system.start("worker", "--threads", "1")
+
+    def have_run():
+        work.enqueue_many([None] * max(0, 40 - system.count("work", "queued")))
+        return all(work.get(id=each.id).state == "done" for each in lost)
+
+    system.wait_for(have_run, 15 * LEASE, every=0.1)
+
+
 STUCK_RELAY = """
 @event.listens_for(Engine, "after_cursor_execute")
 def hang(*_):

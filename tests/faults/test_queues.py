@@ -3,9 +3,12 @@
 import json
 import re
 import time
+from functools import partial
 
 import pytest
 
+from cronfan.store.reports import call_durations
+from cronfan.store.reports.call_durations import Histogram
 from tests.faults.ledger import PLAIN_WORK, attempts_used, enqueue, once_each, started_keys, starts
 from tests.faults.setups import BOTH_BROKERS
 from tests.faults.vhost import DEAD, Vhost
@@ -40,6 +43,28 @@ def test_items_finish_after_their_queue_lost_its_messages(deploy, vhost_of, setu
     system.wait_for_count("work", "done", 100)
     assert started_keys(system, "work") == once_each(range(100))
     assert attempts_used(system, "work") == {1}
+
+
+def test_only_the_backlog_of_a_quick_job_has_many_items_to_a_message(deploy, vhost_of):
+    names = {"quick": 0.001, "trickle": 0.001, "limited": 0.001, "slow": 0.2, "unknown": None}
+    options = {"limited": ", concurrency=8"}
+    code = "".join(f'app.job("{name}"{options.get(name, "")})(lambda ctx: None)\n' for name in names)
+    system, jobs = deploy("sqlite+rabbitmq", code)
+    vhost = vhost_of(system, "sqlite+rabbitmq")
+    for name, seconds in names.items():
+        enqueue(jobs[name], range({"quick": 2000, "trickle": 20}.get(name, 120)))
+        if seconds:
+            (histogram := Histogram()).observe(seconds)
+            system.app.database.transact(partial(call_durations.add, histograms={name: histogram}))
+
+    system.start("scheduler", lease_seconds=LEASE)
+
+    for name in names:
+        vhost.wait_for_depth(f"cronfan.job.{name}", 20 if name in ("quick", "trickle") else 120)
+    assert {len(json.loads(body)["ids"]) for body in vhost.peek("cronfan.job.quick", 20)} == {100}
+    assert {json.loads(body)["key"] for body in vhost.peek("cronfan.job.trickle", 20)} == set(map(str, range(20)))
+    system.start("worker", "--jobs", "quick")
+    system.wait_for_count("quick", "done", 2000)
 
 
 def test_items_and_dead_letters_come_back_after_the_brokers_disk_is_wiped(deploy, spare_broker):

@@ -5,12 +5,8 @@ import time
 
 import pytest
 
-from cronfan import App
 from cronfan.runtime.health import progress
 from cronfan.settings import load_settings
-from cronfan.store import jobs as stored_jobs
-from cronfan_scheduler.election.definitions import Definitions
-from cronfan_tools.testing import Harness
 from tests.faults.ledger import PLAIN_WORK, assert_every_second_once, wait_for_tick_after, written_keys
 from tests.servers import Proxy
 
@@ -66,7 +62,7 @@ def long(*values):
         long("sqlite+rabbitmq", "sweep dead letters", ""),
         long("sqlite", "prune items", ""),
         long("postgres", "hold elections", ""),
-        long("sqlite", "hold elections", "UPDATE cronfan_leader"),
+        long("sqlite", "hold elections", "UPDATE cronfan_lease"),
     ],
 )
 def test_a_stuck_loop_gives_up_the_lease_and_is_restarted(deploy, setup, loop, statement):
@@ -114,8 +110,11 @@ for number in range(JOBS):
 @event.listens_for(Engine, "after_cursor_execute")
 def slow_down(connection, cursor, statement, *_):
     if IN_SERVICE and "INSERT INTO cronfan_runs" in statement.replace("public.", ""):
-        note("slow")
-        time.sleep(PAUSE)
+        # One statement stores many runs, so the pass is drawn out with a further one for each.
+        for _ in range(cursor.rowcount):
+            note("slow")
+            time.sleep(PAUSE)
+            connection.exec_driver_sql("SELECT 1")
 """
 
 
@@ -133,26 +132,26 @@ def test_a_long_pass_that_moves_keeps_its_lease_and_its_health(deploy, jobs, yea
 
     system.wait_for(all_started, 500, every=0.2)
     assert len(system.notes("slow")) == jobs * years
-    assert system.sql("SELECT term FROM cronfan_leader") == [(1,)]
+    assert system.sql("SELECT term FROM cronfan_lease") == [(1,)]
     assert RESTARTED not in scheduler.log
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("broker", ["rabbitmq", "rabbitmq-3.10"])
-def test_a_broker_in_alarm_is_logged_and_costs_no_lease(deploy, shared_server, broker):
-    system, jobs = deploy(f"postgres+{broker}", PLAIN_WORK, lease_seconds=LEASE)
+@pytest.mark.parametrize("own_broker", ["4", "3.10"], indirect=True)
+def test_a_broker_in_alarm_is_logged_and_costs_no_lease(own_broker, deploy):
+    system, jobs = deploy("postgres", PLAIN_WORK, broker_url=own_broker.create_vhost(), lease_seconds=LEASE)
     scheduler = system.start("scheduler")
     system.start("worker")
     jobs["work"].enqueue()
     system.wait_for_count("work", "done", 1)
 
-    shared_server(broker).memory_alarm(True)
+    own_broker.memory_alarm(True)
     try:
         system.wait_for(lambda: jobs["work"].enqueue() and "memory or disk alarm" in scheduler.log, every=0.3)
         time.sleep(3 * LEASE)
         assert healthy(system)
     finally:
-        shared_server(broker).memory_alarm(False)
+        own_broker.memory_alarm(False)
 
     system.wait_for(lambda: "alarm has ended" in scheduler.log)
     system.wait_for_count("work", "queued", 0)
@@ -185,7 +184,7 @@ def test_a_broker_that_is_away_or_silent_costs_no_lease(deploy, shared_server, f
     [
         ("postgres+rabbitmq", b"cronfan_outbox"),
         ("postgres", b"SELECT statement_timestamp"),
-        ("mariadb", b"cronfan_leader"),
+        ("mariadb", b"cronfan_lease"),
     ],
 )
 def test_the_leader_goes_on_when_one_of_its_connections_falls_silent(deploy, shared_server, setup, statement):
@@ -254,25 +253,3 @@ def test_the_leaders_duties_go_on_when_its_wall_clock_steps(deploy, step):
     before = len(system.runs("tick"))
     system.wait_for(lambda: len(system.runs("tick")) >= before + 2, every=0.2)
     assert system.status().leader.term == 1
-
-
-def test_a_standby_holds_a_job_with_new_options_while_the_leader_is_of_the_previous_release(tmp_path):
-    app = App(database_url=f"sqlite:///{tmp_path}/jobs.db")
-
-    @app.job("bill", result=True)
-    def bill(ctx) -> int:
-        return 1
-
-    with Harness(app, app.settings.database_url) as harness:
-        standby = Definitions(app.definitions())
-        standby.store(harness.database)
-
-        def may_run():
-            standby.review(harness.database)
-            with harness.database.read() as tx:
-                return stored_jobs.get(tx, "bill").may_run
-
-        assert may_run()
-        with harness.database.write() as tx:
-            tx.rows("UPDATE cronfan_leader SET term = term + 1, holder = 7, name = 'old:7'")
-        assert not may_run()

@@ -10,9 +10,9 @@ import pytest
 from cronfan import App, Item, Reject
 from cronfan.broker.publisher import Publisher
 from cronfan.errors import NotLeader
-from cronfan.model.definition import Definition
 from cronfan.model.item_states import Lane
-from cronfan.store import jobs, outbox
+from cronfan.store.items import outbox
+from cronfan.store.jobs import definitions as jobs
 from cronfan_scheduler.delivery.broker_access import BrokerAccess
 from cronfan_scheduler.delivery.reconciler import Reconciler
 from cronfan_scheduler.delivery.relay import Relay
@@ -152,7 +152,10 @@ def test_forgotten_definitions_are_stored_again_and_the_last_scheduler_to_start_
     shop = Restorable(tmp_path)
     with shop.harness() as harness:
         database = harness.database
-        older, newer = (Definitions({name: Definition()}) for name in ("older", "newer"))
+        apps = {name: App() for name in ("older", "newer")}
+        for name, each in apps.items():
+            each.job(name)(lambda ctx: None)
+        older, newer = map(Definitions, apps.values())
 
         def scheduled_after_review_by(*schedulers):
             for definitions in schedulers:

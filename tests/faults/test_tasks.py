@@ -116,3 +116,35 @@ def test_a_task_that_kills_its_process_dies_alone(deploy, setup):
 
     assert written_keys(system, "work") == once_each(set(range(60)) - {13})
     assert attempts_used(system, "work") == {1}
+
+
+@setups("sqlite", also=["postgres+rabbitmq", "mysql"])
+def test_a_task_s_enqueues_are_stored_with_its_outcome_and_hold_nothing_meanwhile(deploy, setup):
+    system, jobs = deploy(
+        setup,
+        WAITING
+        + """
+@app.job("bill", retry=Retry(3, delay=0.01))
+async def bill(ctx):
+    await app.jobs["charge"].enqueue_async(key=f"{ctx.key} {ctx.attempt}")
+    note("enqueued")
+    await until("go")
+    if ctx.attempt < 3:
+        raise ValueError("twice")
+    if ctx.key == "rejects":
+        raise Reject("no")
+
+app.job("charge")(write)
+""",
+    )
+    enqueue(jobs["bill"], ["rejects", "works"])
+    start(system)
+    system.wait_for(lambda: len(system.notes("enqueued")) == 2)
+    enqueue(jobs["charge"], ["meanwhile"])
+    system.wait_for_count("charge", "done", 1)
+    system.set_flag("go")
+    system.wait_for_count("bill", "done", 1)
+    system.wait_for_count("bill", "dead", 1)
+    system.wait_for_count("charge", "done", 3)
+
+    assert sorted(item.key for item in system.items("charge")) == ["meanwhile", "rejects 3", "works 3"]

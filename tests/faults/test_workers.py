@@ -30,6 +30,7 @@ def work(ctx):
 
 
 @setups("postgres+rabbitmq")
+@pytest.mark.smoke
 def test_an_item_that_kills_its_process_dies_alone(deploy, setup):
     system, jobs = deploy(
         setup,

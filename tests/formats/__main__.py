@@ -1,4 +1,4 @@
-"""`python -m tests.formats` writes the dump of the newest revision. Run it only while that revision is unreleased."""
+"""`python -m tests.formats` writes the dump of the newest format. Run it only while that format is unreleased."""
 
 import re
 import sqlite3
@@ -7,12 +7,12 @@ from contextlib import closing
 from pathlib import Path
 
 from cronfan.admin import controls
-from cronfan.store import schema
+from cronfan.store.schema import formats
 from cronfan_tools.testing import Harness
 from tests.formats.shop import PAUSED, shop
 
 HEADING = (
-    "-- A SQLite database at revision {}, with the jobs of shop.py cut short at 2026-03-01 02:05 UTC. Never edit it."
+    "-- A SQLite database in format {}, with the jobs of shop.py cut short at 2026-03-01 02:05 UTC. Never edit it."
 )
 # Tracebacks and process names tell of the machine that made the dump.
 _STACK_LINE = re.compile(r"^  .*\n", re.MULTILINE)
@@ -38,9 +38,9 @@ def dump(path):
         statements = (
             line if line.startswith("CREATE") else _STACK_LINE.sub("", line) for line in connection.iterdump()
         )
-        return re.sub(r" +\n", "\n", "\n".join([HEADING.format(schema.REVISION), *statements, ""]))
+        return re.sub(r" +\n", "\n", "\n".join([HEADING.format(formats.FORMAT), *statements, ""]))
 
 
 with tempfile.TemporaryDirectory() as folder:
     cut_short(f"sqlite:///{folder}/shop.db")
-    Path(__file__).with_name(f"{schema.REVISION}.sql").write_text(dump(f"{folder}/shop.db"), encoding="utf-8")
+    Path(__file__).with_name(f"{formats.FORMAT:04}.sql").write_text(dump(f"{folder}/shop.db"), encoding="utf-8")

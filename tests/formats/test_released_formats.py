@@ -11,15 +11,15 @@ import pytest
 from cronfan.admin import controls, repairs, reports
 from cronfan.admin.reports import Selection
 from cronfan.broker import messages
-from cronfan.store import schema
+from cronfan.store.schema import formats
 from cronfan_tools.testing import Harness
 from tests.formats.shop import PAUSED, shop
 
 DUMPS = sorted(Path(__file__).parent.glob("*.sql"))
 
 
-def test_the_newest_revision_has_a_dump():
-    assert DUMPS[-1].stem == schema.REVISION
+def test_the_newest_format_has_a_dump():
+    assert int(DUMPS[-1].stem) == formats.FORMAT
 
 
 @pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
@@ -32,6 +32,10 @@ def test_stored_work_is_finished_from_where_it_stopped(dump, tmp_path):
         (dead,) = harness.items("invoices", state="dead")
         assert [attempt.error for attempt in reports.item(app, dead.id)[1]] == ["Reject: no address"]
         assert [(skip.first, skip.count) for skip in reports.skipped(app, "expire")] == [("2026-02-28T00:00:00Z", 25)]
+        (group,) = reports.dead_groups(app)
+        assert [item.id for item in reports.items(app, Selection("invoices", like=group.example_id))] == [dead.id]
+        controls.run(app, "expire", "2026-02-28T05:00:00Z")
+        assert sorted(skip.count for skip in reports.skipped(app, "expire")) == [5, 19]
         assert [(run.state, run.counts.total) for run in harness.runs("invoices")] == [
             ("fanning_out", 1),
             ("failed", 2),
@@ -55,6 +59,7 @@ def test_stored_work_is_finished_from_where_it_stopped(dump, tmp_path):
         ("statements", "2026-02"),
         ("sync", "2026-03-01T02:00:00Z"),  # owed under the schedule before the edit
         ("sync", "2026-03-01T02:30:00Z"),
+        ("expire", "2026-02-28T05:00:00Z"),
         ("expire", "2026-03-01T02:00:00Z"),
         ("expire", "2026-03-01T03:00:00Z"),
         ("export", None, "order-7", {"order": 7}),

@@ -13,9 +13,14 @@ from hypothesis.stateful import run_state_machine_as_test as run_machine
 from cronfan import App, Retry
 from cronfan.admin import controls, repairs
 from cronfan.admin.reports import Selection
+from cronfan.engine import defining, outcomes
 from cronfan.model.item_states import Ending, Lane
-from cronfan.store import claims, items, jobs, leader, outbox, outcomes, schema, workers
+from cronfan.store.cluster import leases, workers
 from cronfan.store.db.database import Database
+from cronfan.store.items import claims, outbox
+from cronfan.store.items import query as items
+from cronfan.store.jobs import definitions as jobs
+from cronfan.store.schema import formats
 from cronfan_scheduler.delivery.reconciler import reconcile_without_broker
 from cronfan_scheduler.maintenance.rescuer import Rescuer
 from tests.properties.seeded import seeded
@@ -81,11 +86,11 @@ class Store(RuleBasedStateMachine):
         self.ids = itertools.count(1)
         self.model, self.messages, self.held, self.paused = {}, [], [], False
         with self.database.write() as tx:
-            for table in ("items", "outbox", "attempts", "workers"):
+            for table in ("items", "outbox", "attempts", "heartbeats"):
                 tx.rows(f"DELETE FROM cronfan_{table}")
-            jobs.define(tx, app.definitions())
+            defining.define(tx, app.definitions(), app.revisions)
             jobs.set_paused(tx, JOB, False)
-            self.term = leader.Term(self.database, 1, leader.take(tx, 1, "leader", LEASE))
+            self.term = leases.Term(self.database, 1, leases.take(tx, 1, "leader", LEASE))
         self.workers, self.given_up = [self.register(), self.register()], []
 
     def register(self):
@@ -147,8 +152,9 @@ class Store(RuleBasedStateMachine):
     @rule()
     def publish(self):
         with self.database.write() as tx:
-            rows = outbox.due(tx, JOB, Lane.WORK, 100, addressed=True)
-            addressed = [row.item_id for row in rows if row.key is not None]
+            rows = outbox.due(tx, JOB, Lane.WORK, 100)
+            waiting = outbox.addresses(tx, outbox.item_ids(rows))
+            addressed = [item_id for item_id in outbox.item_ids(rows) if item_id in waiting]
             outbox.delete_unchanged(tx, rows)
         for item_id in sorted(addressed):
             self.messages.append(item_id)
@@ -264,7 +270,7 @@ def test_the_store_follows_the_model(new_database, kind, examples):
     app.job(JOB, retry=Retry(attempts=ATTEMPTS, delay=DELAY, jitter=0))(lambda ctx: None)
     app.database = Database(app.settings, create=True)
     try:
-        schema.migrate(app.database)
+        formats.migrate(app.database)
         run_machine(lambda: Store(app), settings=seeded(examples, stateful_step_count=40))
     finally:
         app.database.close()

@@ -17,18 +17,29 @@ from .server import Server
 
 
 class _MySQLFamily(Server):
-    """Subclasses supply `_own_options` and `_initialise`."""
+    """Subclasses supply `_own_options` and `_initialise`. `options` are added to the server's command."""
 
-    def __init__(self, program):
+    NO_FLUSH = (
+        "--innodb-flush-method=nosync",
+        "--innodb-flush-log-at-trx-commit=2",
+        "--innodb-doublewrite=0",
+        "--innodb-file-per-table=0",
+        "--performance-schema=0",
+    )
+
+    def __init__(self, program, options):
         super().__init__()
-        self._program = program
+        self._program, self._extra_options = program, options
         self.user = "cronfan"
         self.password = secrets.token_hex(12)
 
-    def create_database(self):
+    def create_database(self, like=None):
+        """`like` is the URL of a database to copy."""
         name = f"test_{secrets.token_hex(6)}"
         with self._connect() as connection, connection.cursor() as cursor:
             cursor.execute(f"CREATE DATABASE `{name}` CHARACTER SET utf8mb4")
+            if like:
+                _copy_tables(cursor, urlsplit(like).path.lstrip("/"), name)
         return f"mysql://{self.user}:{self.password}@{HOST}:{self.port}/{name}"
 
     def drop_database(self, url):
@@ -70,6 +81,7 @@ class _MySQLFamily(Server):
             f"--init-file={self.folder / 'init.sql'}",
             "--skip-name-resolve",
             "--max-connections=300",
+            *self._extra_options,
         ]
 
     def _is_ready(self):
@@ -83,25 +95,37 @@ class _MySQLFamily(Server):
 class MySQL(_MySQLFamily):
     _own_options = ("--skip-log-bin", "--loose-mysqlx=OFF", "--loose-innodb-redo-log-capacity=32M")
 
-    def __init__(self):
+    def __init__(self, options=()):
         program = on_machine("mysqld")
         # MariaDB installs a mysqld too.
         if not program or "Ver 8." not in _version(program):
             program = conda_environment("mysql-server=8") / "bin" / "mysqld"
-        super().__init__(program)
+        super().__init__(program, options)
 
     def _initialise(self, data):
         self._run(self._program, *self._options(data), "--initialize")
 
 
 class MariaDB(_MySQLFamily):
+    NO_FLUSH = (*_MySQLFamily.NO_FLUSH, "--debug-no-sync")
     _own_options = ("--innodb-log-file-size=32M",)
 
-    def __init__(self):
-        super().__init__(find_program("mariadbd"))
+    def __init__(self, options=()):
+        super().__init__(find_program("mariadbd"), options)
 
     def _initialise(self, data):
         self._run(find_program("mariadb-install-db"), *self._options(data), "--skip-test-db")
+
+
+def _copy_tables(cursor, source, target):
+    cursor.execute(f"USE `{target}`")
+    cursor.execute("SET foreign_key_checks = 0")
+    cursor.execute(f"SHOW TABLES FROM `{source}`")
+    for (table,) in cursor.fetchall():
+        # CREATE TABLE ... LIKE would drop the foreign keys.
+        cursor.execute(f"SHOW CREATE TABLE `{source}`.`{table}`")
+        cursor.execute(cursor.fetchone()[1])
+        cursor.execute(f"INSERT INTO `{table}` SELECT * FROM `{source}`.`{table}`")
 
 
 @functools.cache

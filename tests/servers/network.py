@@ -44,12 +44,21 @@ class Network:
             near.ip(f"link add cable address {near.mac} type veth peer name cable address {far.mac} netns {far.pid}")
             for end in (near, far):
                 end.ip(f"address add {end.address}/24 dev cable", "link set cable up", "link set lo up")
-            self.host, self.prefix = near.address, far.prefix
+            self.host, self.prefix, self._hosts = near.address, far.prefix, 2
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
+
+    def add_host(self):
+        """One more namespace, with a cable of its own to `host`."""
+        self._hosts += 1
+        near, new, cable = self._near, _Namespace(self._stack, self._hosts), f"cable{self._hosts}"
+        near.ip(f"link add {cable} type veth peer name cable netns {new.pid}")
+        near.ip(f"address add {near.address} peer {new.address} dev {cable}", f"link set {cable} up")
+        new.ip(f"address add {new.address} peer {near.address} dev cable", "link set cable up", "link set lo up")
+        return new
 
     def listen(self, port):
         def in_namespace():

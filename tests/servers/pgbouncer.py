@@ -11,10 +11,10 @@ class PgBouncer(Server):
     refuses_root = True
     stop_signal = signal.SIGQUIT  # from 1.23 on, SIGTERM waits for every client to leave
 
-    def __init__(self, postgres):
+    def __init__(self, postgres, *settings):
         self._program = find_program("pgbouncer")
         super().__init__()
-        self._postgres = postgres
+        self._postgres, self._settings = postgres, settings
 
     def url_for(self, database_url):
         return with_port(database_url, self.port)
@@ -33,6 +33,7 @@ class PgBouncer(Server):
             "pool_mode = transaction",
             "max_client_conn = 300",
             "server_login_retry = 1",
+            *self._settings,
         ]
         self._write("pgbouncer.ini", "\n".join(lines) + "\n")
 

@@ -3,6 +3,7 @@
 import secrets
 import signal
 from pathlib import Path
+from types import MappingProxyType
 from urllib.parse import urlsplit
 
 import psycopg
@@ -29,6 +30,7 @@ _SETTINGS = {
 class Postgres(Server):
     """`settings` are extra server parameters, by name."""
 
+    NO_FLUSH = MappingProxyType({"fsync": "off", "full_page_writes": "off"})
     refuses_root = True
     stop_signal = signal.SIGINT  # SIGTERM would wait for every client to leave
     abort_signal = signal.SIGQUIT  # as quick as SIGKILL, and frees its System V memory
@@ -40,9 +42,10 @@ class Postgres(Server):
         self.password = secrets.token_hex(12)
         self._settings = {**_SETTINGS, **(settings or {})}
 
-    def create_database(self):
-        name = f"test_{secrets.token_hex(6)}"
-        self._execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+    def create_database(self, like=None):
+        """`like` is the URL of a database to copy."""
+        name, template = f"test_{secrets.token_hex(6)}", urlsplit(like).path.lstrip("/") if like else "template1"
+        self._execute(sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(sql.Identifier(name), sql.Identifier(template)))
         return self._url(name)
 
     def drop_database(self, url):
@@ -85,7 +88,7 @@ class Postgres(Server):
             "--auth=scram-sha-256",
             "--encoding=UTF8",
             "--no-locale",
-            "--no-sync",  # only initdb's own flush; the server keeps fsync on
+            "--no-sync",  # only initdb's own flush
         )
 
     def _command(self):

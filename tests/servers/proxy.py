@@ -16,6 +16,12 @@ class Link:
         self.client_port = to_client.get_extra_info("peername")[1]
         self.transports = [to_client.transport]
         self.silent = False
+        self.recording = None
+
+    def record(self):
+        """Returns a buffer that gets what the client sends from now on."""
+        self.recording = bytearray()
+        return self.recording
 
     def silence(self):
         """Acknowledge every packet and pass nothing on, in either direction: not even that one side has closed."""
@@ -23,11 +29,14 @@ class Link:
 
 
 class Proxy(Service):
-    """New connections go to the port `target`, which a test may change. It listens on `network`, or on loopback."""
+    """New connections go to the port `target`, which a test may change. It listens on `network`, or on loopback.
 
-    def __init__(self, port, network=None):
+    In a network of its own it can listen `at` any port.
+    """
+
+    def __init__(self, port, network=None, at=None):
         self._network = network
-        self.port = free_port()
+        self.port = at or free_port()
         self.target = port
         self._links = []
         self._trap = None
@@ -118,6 +127,8 @@ class Proxy(Service):
                     link.silence()
                     self._trap[1].set()
                     self._trap = None
+                if is_request and link.recording is not None:
+                    link.recording += data
                 if not link.silent:
                     writer.write(data)
                     await writer.drain()

@@ -47,6 +47,11 @@ class RabbitMQ(Server):
         self._vhosts.append(name)
         return self.url_for(name)
 
+    def drop_vhost(self, url):
+        name = url.rpartition("/")[2]
+        self._evaluate(f'rabbit_vhost:delete(<<"{name}">>, <<"{self.user}">>)')
+        self._vhosts.remove(name)
+
     def wipe(self):
         """Come back with an empty disk. The user and the vhosts are made again, so every URL still works."""
         self.kill()
@@ -61,6 +66,8 @@ class RabbitMQ(Server):
 
     def memory_alarm(self, on):
         """Raise or clear the alarm that blocks publishers, and wait until it is so."""
+        if self.borrowed:
+            raise RuntimeError("An alarm would block the other tests on this broker. Use the fixture own_broker.")
         self._evaluate(f"vm_memory_monitor:set_vm_memory_high_watermark({'{absolute, 1}' if on else 0.6})")
         self._wait_for(lambda: ("memory" in self._evaluate("rabbit_alarm:get_alarms()")) == on, "switch its alarm")
 

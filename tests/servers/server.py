@@ -39,6 +39,7 @@ class Service:
 class Server(Service):
     """One server process with a port and a folder. Subclasses supply `_command`, and usually `_prepare`."""
 
+    borrowed = False
     refuses_root = False
     stop_signal = signal.SIGTERM
     abort_signal = signal.SIGKILL
@@ -57,9 +58,13 @@ class Server(Service):
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
             self._identity = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
+    def __getstate__(self):
+        """A copy in another process can use the server, but not start or stop it."""
+        return vars(self) | {"_warden": None, "_process": None, "borrowed": True}
+
     @property
     def running(self):
-        return self._process is not None and self._process.poll() is None
+        return self.borrowed or (self._process is not None and self._process.poll() is None)
 
     @property
     def pid(self):

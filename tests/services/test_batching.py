@@ -38,7 +38,7 @@ def test_a_large_run_is_stored_claimed_and_completed_in_batches(counting_postgre
         return system.sql(query, {"pattern": pattern})[0][0] * 1000 / ITEMS
 
     assert system.runs("trivial")[0].counts.done == ITEMS
-    assert per_thousand("%INSERT INTO %cronfan_items%") <= 2
+    assert per_thousand("%INSERT INTO %cronfan_items (%") <= 2
     assert per_thousand("%claimed AS%") <= 40
     assert per_thousand("%completed AS%") <= 40
     # Time limits and other settings travel in one message with their statement, so they cost no round trip.

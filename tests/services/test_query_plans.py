@@ -1,13 +1,16 @@
 """How many rows PostgreSQL reads when its statistics mislead it, or one job has nearly all of the items."""
 
+from datetime import UTC, datetime, timedelta
+
 import psycopg
 import pytest
 from sqlalchemy import event
 
-from cronfan import Item
+from cronfan import App, Item
 from cronfan.admin import reports
 from cronfan.admin.status import status
-from cronfan.store.counting import Cap
+from cronfan.model.caps import Cap
+from cronfan_tools.testing import Harness
 
 ITEMS, JOBS = 20_000, 20
 FILL = """
@@ -16,9 +19,27 @@ SELECT 1, 'job0', n::text, :state, '{}', 'Error', now(), now(), now() FROM gener
 """
 
 
-def rows_read(plan):
+def rows_read(plan, table):
     own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
-    return own * (plan.get("Relation Name") == "cronfan_items") + sum(map(rows_read, plan.get("Plans", ())))
+    return own * (plan.get("Relation Name") == table) + sum(rows_read(each, table) for each in plan.get("Plans", ()))
+
+
+def meter(system, table):
+    """Gives a function that makes a report, and returns how many rows of the table that took."""
+    plans = []
+
+    def explain(_connection, cursor, statement, parameters, *_):
+        plans.append(cursor.connection.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", parameters).fetchone()[0])
+
+    def cost(report, *arguments, cap=None):
+        plans.clear()
+        event.listen(system.app.database.engine(), "after_cursor_execute", explain)
+        report(system.app, *arguments, cap=cap)
+        event.remove(system.app.database.engine(), "after_cursor_execute", explain)
+        assert not any("JIT" in plan for (plan,) in plans)
+        return sum(rows_read(plan["Plan"], table) for (plan,) in plans)
+
+    return cost
 
 
 @pytest.mark.parametrize("state", ["queued", "dead"])
@@ -29,21 +50,65 @@ def test_reports_read_a_backlog_once_for_each_figure_and_stop_at_a_cap(new_syste
     system.sql(FILL, {"state": state, "size": ITEMS})
     system.sql("UPDATE cronfan_runs SET state = 'running'")
     system.sql("ANALYZE cronfan_items")
-    plans = []
-
-    @event.listens_for(system.app.database.engine(), "after_cursor_execute")
-    def explain(_connection, cursor, statement, parameters, *_):
-        plans.append(cursor.connection.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", parameters).fetchone()[0])
-
-    def cost(report, *arguments, cap=None):
-        plans.clear()
-        report(system.app, *arguments, cap=cap)
-        assert not any("JIT" in plan for (plan,) in plans)
-        return sum(rows_read(plan["Plan"]) for (plan,) in plans)
+    cost = meter(system, "cronfan_items")
 
     assert ITEMS <= cost(status) <= 2 * ITEMS
     for report, *arguments in [(status,), (reports.runs, "job0"), (reports.run, "job0", "big"), (reports.dead_groups,)]:
         assert cost(report, *arguments, cap=Cap(100)) < 300
+
+
+HISTORY = """
+INSERT INTO cronfan_runs (job, period, kind, timezone, period_start, period_end, scheduled_at, state, phase,
+                          created_at, started_at, finished_at)
+SELECT job, n::text, 'label', 'UTC', now(), now(), now(), 'succeeded', 'closed', now(), now(), now()
+FROM generate_series(1, 6000) n, unnest(ARRAY['a', 'b', 'summary']) job
+"""
+
+
+def test_status_reads_no_history_to_find_what_a_follower_waits_for(new_system):
+    system = new_system("postgres")
+    app = App()
+    for name, after in {"a": None, "b": None, "summary": ["a", "b"]}.items():
+        app.job(name, after=after)(lambda ctx: None)
+    with Harness(app, system.settings["database_url"], "2026-03-01") as cronfan:
+        cronfan.run("a", "march")
+    system.sql(HISTORY)
+    system.sql("ANALYZE cronfan_runs")
+
+    assert status(system.app).jobs[-1].waiting == [{"period": "march", "for": ["b"]}]
+    assert meter(system, "cronfan_runs")(status) < 100
+
+
+UNDER_WAY = """
+WITH new AS (
+    INSERT INTO cronfan_items (run_id, job, key, state, payload, created_at, due_at, started_at, finished_at)
+    SELECT 1, 'bill', n::text, CASE WHEN n <= :done THEN 'done' ELSE 'queued' END, 'null', :began, :began,
+           CASE WHEN n <= :done THEN now() END, CASE WHEN n <= :done THEN now() - (:done - n) * interval '20 ms' END
+    FROM generate_series(1, :size) n RETURNING id, state
+)
+INSERT INTO cronfan_outbox (item_id, due_at, job, lane)
+SELECT id, :began, 'bill', 'work' FROM new WHERE state = 'queued'
+"""
+
+
+@pytest.mark.parametrize("size", [ITEMS, pytest.param(1_000_000, marks=pytest.mark.long)])
+def test_a_large_run_that_moves_has_no_problem_however_many_periods_wait_and_only_its_edges_are_read(new_system, size):
+    system, began = new_system("postgres"), datetime.now(UTC) - timedelta(hours=4)
+    app = App()
+    app.job("bill", schedule="0 * * * *", catch_up="all")(lambda ctx: None)
+    with Harness(app, system.settings["database_url"], began) as cronfan:
+        cronfan._run_items = lambda: 0
+        cronfan.advance(hours=4)
+        system.sql(UNDER_WAY, {"size": size, "done": size // 2, "began": began})
+        system.sql("ANALYZE")
+        assert cronfan._run_batch("bill", None).items
+        cronfan._store.save_durations()
+        system.sql("UPDATE cronfan_heartbeats SET heartbeat_at = now() + interval '1 hour'")
+        system.sql("UPDATE cronfan_lease SET expires_at = now() + interval '1 hour'")
+
+        assert [run.state for run in cronfan.runs("bill")] == ["pending"] * 3 + ["running"]
+        assert [status(system.app, cap).jobs[0].problems for cap in (None, Cap(100))] == [[], []]
+        assert meter(system, "cronfan_items")(status, cap=Cap(100)) < 3000
 
 
 @pytest.mark.parametrize("kind", ["read", "survey", "write", "write_once"])

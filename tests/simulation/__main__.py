@@ -15,17 +15,28 @@ from pathlib import Path
 
 from tests import servers
 from tests.simulation.commands import WEIGHTS
+from tests.simulation.deploys.trial import DeployTrial
+from tests.simulation.months import MonthTrial
 from tests.simulation.trial import EVENTS, explain, run_trial
+from tests.simulation.waits.trial import WaitsTrial
 
 # By seed. PostgreSQL gets fewer, since a step takes longer there.
 DATABASES = ("postgres", "sqlite", "sqlite", "sqlite")
 # A vacuum would change the order of rows, at a time that no seed fixes.
 _POSTGRES = {"fsync": "off", "synchronous_commit": "off", "full_page_writes": "off", "autovacuum": "off", "jit": "off"}
+_DEPLOY_SEEDS = 100
 
 
 def main():
     options = _parse()
-    seeds = options.seeds or range(1, math.ceil(options.total / options.events) + 1)
+    size, trial, option = (
+        (options.deploys, DeployTrial, "--deploys") if options.deploys else (options.events, None, "--events")
+    )
+    if options.waits:
+        size, trial, option = options.waits, WaitsTrial, "--waits"
+    if options.months:
+        size, trial, option = options.months, MonthTrial, "--months"
+    seeds = options.seeds or range(1, (_DEPLOY_SEEDS if trial else math.ceil(options.total / size)) + 1)
     kinds = [options.database or DATABASES[seed % len(DATABASES)] for seed in seeds]
     began, faults, actions, steps, failed = time.monotonic(), Counter(), Counter(), 0, []
     with ExitStack() as stack:
@@ -37,12 +48,12 @@ def main():
         ]
         pool = ProcessPoolExecutor(options.parallel, multiprocessing.get_context("spawn"))
         stack.callback(pool.shutdown, cancel_futures=True)
-        reports = pool.map(partial(run_trial, events=options.events, only=options.only), urls, seeds)
+        reports = pool.map(partial(run_trial, events=size, only=options.only, kind=trial), urls, seeds)
         for seed, kind, report in zip(seeds, kinds, reports, strict=True):
             faults, actions, steps = faults + report.faults, actions + report.actions, steps + report.steps
             if report.failure:
                 failed.append(seed)
-                print(explain(report, seed, kind, options.events, options.only, options.lines), end="\n\n", flush=True)
+                print(explain(report, seed, kind, size, options.only, options.lines, option), end="\n\n", flush=True)
             elif seed % 5 == 0:
                 print(f"Up to seed {seed}: {faults.total() + actions.total():,} faults and actions", flush=True)
     for title, counts in (("faults", faults), ("operator actions", actions)):
@@ -61,6 +72,9 @@ def _parse():
     parser.add_argument("--total", type=int, default=100_000, help="faults and operator actions in all")
     parser.add_argument("--seeds", type=_seeds, help="only these, like 7 or 1-20,31")
     parser.add_argument("--events", type=int, default=EVENTS, help="faults and operator actions per seed")
+    parser.add_argument("--deploys", type=int, help=f"run {_DEPLOY_SEEDS} seeds that deploy so often each")
+    parser.add_argument("--waits", type=int, help="as many seeds of steps, signals and children, with so many commands")
+    parser.add_argument("--months", type=int, help=f"run {_DEPLOY_SEEDS} seeds of so many months over days")
     parser.add_argument("--only", nargs="+", default=(), choices=WEIGHTS, help="the operator gives no other commands")
     parser.add_argument("--database", choices=sorted(set(DATABASES)), help="by default, it depends on the seed")
     parser.add_argument("--parallel", type=int, default=os.cpu_count(), help="seeds at a time")

@@ -61,8 +61,11 @@ WEIGHTS = {
     "redo_stale": 3,
     "rescan": 1,
     "dismiss": 1,
+    "approve": 4,
 }
 """By the method of `Operator`, which returns an order, or None if it finds nothing to act on."""
+
+_LET_WORK_GO_ON = ("resume", "approve")
 
 
 class Operator:
@@ -71,7 +74,9 @@ class Operator:
         self._trial, self._world, self._mirror, self._random = trial, trial.world, trial.mirror, trial.world.random
         # Each seed has a mix of its own. With the same one for all, some states would hardly ever be reached.
         mix = {name: weight * self._random.choice([0.1, 1, 1, 3]) for name, weight in WEIGHTS.items()}
-        self._weights = {name: WEIGHTS[name] for name in only} or mix | {"resume": WEIGHTS["resume"]}
+        self._weights = {name: WEIGHTS[name] for name in only} or mix | {
+            name: WEIGHTS[name] for name in _LET_WORK_GO_ON
+        }
         self._pause = self._random.choice([0.3, 1, 2])
         self._last = None
         self._world.spawn(self._world.process("operator"), "decides", self._run)
@@ -109,15 +114,20 @@ class Operator:
                 process.frozen_until = world.seconds + self._random.choice([0.5, 3, 20])
 
     def clear_the_way(self):
-        """For the calm: some work rightly waits for a person, behind a dead item or a failed repair."""
+        """For the calm: some work rightly waits for a person, behind a dead item or an unsuccessful run."""
         while True:
             items = list(self._mirror.items.values())
             if any(item.job == "ledger" and item.state == "dead" for item in items):
                 self.give(Order("cancel", "ledger", {"state": "dead", "all": True}))
             for period in [item.period for item in items if item.job == "summary" and item.state == "queued"]:
-                if (run := self._mirror.run("bill", period)) and run.state == "failed" and not run.dismissed_at:
+                run = self._mirror.run("bill", period)
+                if run and run.state in ("failed", "cancelled") and not run.dismissed_at:
                     self.give(Order("dismiss", "bill", {"period": period}))
-            self._world.sleep(15)
+            # More often, or runs that each wait for approval could not gain on their schedule.
+            for _ in range(5):
+                for job in sorted({each.job for each in self._mirror.approvals.values() if not each.answer}):
+                    self.give(Order("approve", job))
+                self._world.sleep(3)
 
     def enqueue(self):
         job, number = self._random.choice(ENQUEUED), self._random.randrange(8)
@@ -137,7 +147,11 @@ class Operator:
 
     def add_to_period(self):
         run = self._a_run(lambda run: run.job == "bill")
-        return run and Order("enqueue", "bill", {"payload": 0, "key": self._random.randint(1, 7), "period": run.period})
+        return run and Order(
+            "enqueue",
+            "bill",
+            {"payload": 0, "key": self._random.randint(1, 7), "period": run.period, "on_conflict": "ignore"},
+        )
 
     def run(self):
         job = self._random.choice([*SCHEDULED, *SCHEDULED, "summary", "pdf"])
@@ -154,7 +168,7 @@ class Operator:
         return Order("pause", self._random.choice([*JOBS, *SCHEDULED]))
 
     def resume(self):
-        job = self._pick([job for job in self._mirror.jobs.values() if job.is_paused])
+        job = self._pick([job for job in self._mirror.jobs.values() if job.paused])
         return job and Order("resume", job.name, {"skip_missed": self._random.random() < 0.5})
 
     def cancel(self):
@@ -204,6 +218,11 @@ class Operator:
             return item and Order("dismiss", item.job, {"period": item.period})
         run = self._a_run(lambda run: run.stale_since or (run.state == "failed" and not run.dismissed_at))
         return run and Order("dismiss", run.job, {"period": run.period})
+
+    def approve(self):
+        asked = {each.run_id for each in self._mirror.approvals.values()}
+        run = self._a_run(lambda run: run.id in asked or run.gate == "full")
+        return run and Order("approve", run.job, {"period": self._random.choice([run.period, None])})
 
     def _awaits_redo(self, item):
         """That lasts so short a time that chance alone would hardly ever cancel such an item."""

@@ -72,5 +72,5 @@ class SteppingDatabase(Database):
 @cache
 def _tables_written(statement):
     tables = _WRITE.findall(statement)
-    # The statement that completes an item after a handler's write may go straight to the driver.
-    return [*tables, "items"] if "writes" in tables else tables
+    # The statements that complete an item after a handler's write may go straight to the driver.
+    return [*tables, "items", "outbox", "group_items", "group_checks"] if "writes" in tables else tables

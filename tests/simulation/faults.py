@@ -1,7 +1,11 @@
 """The processes that should be running, and what goes wrong with them."""
 
+from functools import partial
+
 from tests.simulation.services import Scheduler, Worker
 from tests.simulation.workload import LEASE_SECONDS, PERIOD_SECONDS
+
+PLACES = [Scheduler, Scheduler, Worker, Worker, partial(Worker, isolated=True)]
 
 
 class Fleet:
@@ -9,13 +13,11 @@ class Fleet:
 
     def __init__(self, trial, chance):
         self._trial, self._world, self._chance = trial, trial.world, chance
-        self._starters = [
-            *[lambda: Scheduler(trial)] * 2,
-            *[lambda: Worker(trial)] * 2,
-            lambda: Worker(trial, isolated=True),
-        ]
-        self._services = [start() for start in self._starters]
+        self._services = [self._start(place) for place in range(len(PLACES))]
         self._world.spawn(self._world.process("fleet"), "strikes", self._run)
+
+    def _start(self, place):
+        return PLACES[place](self._trial)
 
     def _run(self):
         while True:
@@ -24,7 +26,7 @@ class Fleet:
                 if service.process.alive:
                     self._strike(service)
                 elif self._world.random.random() < 0.5:
-                    self._services[place] = self._starters[place]()
+                    self._services[place] = self._start(place)
             self._strike_everything()
 
     def _strike(self, service):

@@ -9,21 +9,29 @@ import psycopg
 
 # By table, without its prefix. The first column is the key.
 _COLUMNS = {
-    "runs": "id job period state phase fanned_out cancelling counts stale_since dismissed_at finished_at",
+    "runs": "id job period state phase fanned_out cancelling counts stale_since dismissed_at finished_at "
+    "parent_run_id period_start period_end gate stopped tolerated",
     "items": "id job run_id key state generation attempts token alone cancelling stopping no_input payload result "
     "item_group due_at started_at finished_at",
     "new_inputs": "item_id state payload",
     "repairs": "id job run_id deferred progress",
     "outbox": "id job item_id lane due_at",
-    "jobs": "name paused fenced next_at",
-    "skips": "id job first_period first_at last_at periods reason",
+    "jobs": "name paused next_at",
+    "skips": "id job first_period first_at last_at periods reason period_start period_end schedule",
+    "misfits": "item_id job stuck",
+    "approvals": "run_id||subject run_id job subject answer",
+    "failures": "id run_id item_id judged",
     "holds": "scope held provider",
-    "changes": "id job item_key payload",
+    "inbox": "id job item_key",
+    "changes": "id job item_key payload cancelled inbox_id",
     "schedules": "name next_at",
     "group_items": "item_id job item_group admitted",
     "group_checks": "id job item_group",
-    "leader": "id term",
-    "workers": "id",
+    "checkpoints": "item_id||'/'||generation||'/'||name item_id kind value deadline ended_at signal_name",
+    "signals": "name payload sent_at delivered",
+    "gathers": "id item_id generation changed cancelled_at",
+    "lease": "id term",
+    "heartbeats": "id",
     "writes": "id job period key generation call",
 }
 _HEADLINE = ("job", "period", "key")
@@ -35,13 +43,12 @@ class Row(SimpleNamespace):
         return self.job, self.period, self.key
 
     @property
-    def is_paused(self):
-        """By an operator. The flag also keeps the previous release from a job."""
-        return self.paused and not self.fenced
-
-    @property
     def closed(self):
         return self.phase != "open"
+
+    @property
+    def usable(self):
+        return self.closed and (self.state == "succeeded" or (self.state == "failed" and bool(self.tolerated)))
 
     @property
     def pruned(self):
@@ -49,7 +56,10 @@ class Row(SimpleNamespace):
 
 
 class Mirror:
-    """Each table is an attribute, which holds its rows by key. Items also have the `period` of their run."""
+    """Each table is an attribute, which holds its rows by key. Items also have the `period` of their run.
+
+    For children, their `run_id` stands in for that.
+    """
 
     def __init__(self, url):
         if url.startswith("sqlite"):
@@ -81,7 +91,7 @@ class Mirror:
             self._runs_by_period[run.job, run.period] = run
         for old, new in changes["items"]:
             if new:
-                new.period = self.runs[new.run_id].period if new.run_id else None
+                new.period = self.runs[new.run_id].period if new.run_id in self.runs else new.run_id or None
                 self._items_by_run[new.job, new.period][new.key] = new
             else:
                 del self._items_by_run[old.job, old.period][old.key]
@@ -103,7 +113,7 @@ class Mirror:
 
 
 def _field(name, value):
-    if isinstance(value, str) and name.endswith(("_at", "_since")):
+    if isinstance(value, str) and name.endswith(("_at", "_since", "_start", "_end", "deadline")):
         value = datetime.fromisoformat(value).replace(tzinfo=UTC)
     return name, value
 

@@ -8,8 +8,10 @@ from cronfan.errors import NotLeader
 from cronfan.model.item_states import Ending
 from cronfan.runtime.processes import new_id
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import runs, workers
+from cronfan.store.cluster import workers
+from cronfan.store.runs import query as runs
 from cronfan_scheduler.delivery.reconciler import Reconciler
+from cronfan_scheduler.election.definitions import Definitions
 from cronfan_scheduler.election.elector import Elector
 from cronfan_scheduler.fan_out import scan
 from cronfan_scheduler.maintenance import pruner
@@ -18,7 +20,7 @@ from cronfan_scheduler.runs import PASSES
 from cronfan_worker.process.executor import Executor
 from cronfan_worker.process.worker_store import WorkerStore
 from tests.simulation.database import Disconnected
-from tests.simulation.workload import LEASE_SECONDS, PLANNED
+from tests.simulation.workload import LEASE_SECONDS
 from tests.simulation.world import require
 
 _POLL_SECONDS = 4
@@ -30,7 +32,7 @@ class _Raising(ThrottledLog):
         raise error
 
 
-def _persist(work, *arguments):
+def persist(work, *arguments):
     while True:
         with suppress(Disconnected):
             return work(*arguments)
@@ -46,14 +48,16 @@ class Scheduler:
 
     def __init__(self, trial):
         self._trial, self._world = trial, trial.world
-        self.process, self.term = trial.world.process("scheduler"), None
+        self.process, self.term, self.elector = trial.world.process("scheduler"), None, None
         self._error_log = _Raising(logging.getLogger("cronfan.scheduler"))
         self._world.spawn(self.process, "elects", self._campaign)
 
     def _campaign(self):
-        elector = Elector(self._trial.database, new_id())
+        persist((definitions := Definitions(self._trial.app)).store, self._trial.database)
+        self._app = definitions.app
+        elector = self.elector = Elector(self._trial.database, new_id())
         while True:
-            term, earlier = _persist(elector.campaign), self.term
+            term, earlier = persist(elector.campaign), self.term
             self.term = term
             if term and term is not earlier:
                 self._lead(term)
@@ -77,11 +81,11 @@ class Scheduler:
 
     def _advance_runs(self, term, scanning):
         moved = sum(_unless_refused(each, term, self._error_log) or 0 for _, each in PASSES)
-        if any(run.state == "fanning_out" and run.job == "bill" for run in self._trial.mirror.runs.values()):
+        if any(run.state == "fanning_out" and not run.parent_run_id for run in self._trial.mirror.runs.values()):
             with term.database.read() as tx:
                 found = runs.fanning_out(tx)
             for run_id, job, due in found:
-                if due and run_id not in scanning:
+                if due and getattr(self._app.jobs.get(job), "_source", None) and run_id not in scanning:
                     scanning.add(run_id)
                     self._world.spawn(
                         self.process, "scans", partial(self._scan, term, job, run_id, scanning), term=term
@@ -89,7 +93,7 @@ class Scheduler:
         return moved
 
     def _scan(self, term, job, run_id, scanning):
-        app = self._trial.app
+        app = self._app
         if token := _unless_refused(scan.begin_scan, term, app.jobs[job], run_id):
             _unless_refused(scan.fan_out, term, app, run_id, token)
         scanning.remove(run_id)
@@ -97,8 +101,8 @@ class Scheduler:
     def _relay(self, relay):
         """Only if there are rows to relay, as after a notification."""
         mirror, now = self._trial.mirror, self._world.now()
-        due = (row for row in mirror.outbox.values() if row.due_at <= now and row.lane != "alone")
-        return any(not mirror.jobs[row.job].is_paused for row in due) and relay.relay()
+        due = (row for row in mirror.outbox.values() if row.due_at <= now and row.lane != "isolated")
+        return any(not mirror.jobs[row.job].paused for row in due) and relay.relay()
 
 
 class Worker:
@@ -107,18 +111,20 @@ class Worker:
     def __init__(self, trial, *, isolated=False):
         self._trial, self._world, self.isolated = trial, trial.world, isolated
         self.process, self.id = trial.world.process("isolated" if isolated else "worker"), new_id()
-        self._store = WorkerStore(trial.app, trial.database, self.id, isolated=isolated)
-        self._executor = Executor(trial.app, trial.database, trial.slots)
         self._broker = None if isolated else trial.broker
         self._held = set()
         self._world.spawn(self.process, "beats", self._live)
 
     def _live(self):
+        trial = self._trial
+        self._app = persist(trial.database.transact, trial.app._settle)
+        self._store = WorkerStore(self._app, trial.database, self.id, isolated=self.isolated)
+        self._executor = Executor(self._app, trial.database, trial.slots)
         threads = 1 if self.isolated else _THREADS
-        _persist(self._store.register, list(self._trial.app.jobs), threads, "rabbitmq" if self._broker else "table")
+        persist(self._store.register, list(self._app.jobs), threads, "rabbitmq" if self._broker else "table")
         for thread in range(threads):
             self._world.spawn(self.process, "works", self._work, thread=thread)
-        while _persist(self._beat):
+        while persist(self._beat):
             self._world.sleep(LEASE_SECONDS * 0.6)
         self._world.sleep(3)
         self._world.kill(self.process)
@@ -137,39 +143,35 @@ class Worker:
         """Without a query, since polling would be most of the steps. Now and then, a paused job is tried too."""
         mirror, now = self._trial.mirror, self._world.now()
         if self._broker:
-            return [job for job in self._trial.app.jobs if self._broker.declare(job)]
-        lane, heed_pause = "alone" if self.isolated else "work", self._world.random.random() < 0.9
+            return [job for job in self._app.jobs if self._broker.declare(job)]
+        lane, heed_pause = "isolated" if self.isolated else "work", self._world.random.random() < 0.9
         due = {row.job for row in mirror.outbox.values() if row.lane == lane and row.due_at <= now}
-        return sorted(job for job in due if not (heed_pause and mirror.jobs[job].is_paused))
+        return sorted(job for job in due if job in self._app.jobs and not (heed_pause and mirror.jobs[job].paused))
 
     def _claim_and_run(self, job):
         limit = 1 if self.isolated else self._world.random.randint(1, 4)
-        offered = self._trial.app.jobs[job].definition.batch or limit
+        offered = self._app.jobs[job].definition.batch or limit
         unacked = self._broker.take(job, offered + 1) if self._broker else []
         try:
-            claim, tasks = self._store.claim(self._trial.app.jobs[job], limit, list(unacked) if self._broker else None)
+            claim, tasks = self._store.claim(self._app.jobs[job], limit, list(unacked) if self._broker else None)
             held = {(task.item.id, task.origin.token) for task in tasks}
             self._held |= held
             for task in tasks[: claim.calls]:
                 self._execute(task)
             if tasks:
-                _persist(self._store.record, job, tasks)
+                persist(self._store.record, job, tasks)
             self._held -= held
             del unacked[: claim.used]
         except Disconnected:
-            return _persist(self._store.release_strays, self._held)
+            return persist(self._store.release_strays, self._held)
         finally:
             if unacked:
                 self._broker.requeue(job, unacked)
-        return claim.used
+        return claim.used and not claim.unfit
 
     def _execute(self, task):
         self._world.actor.task = task
         self._executor.execute(task, self._world.actor.thread)
         self._world.actor.task = None
         if self.process.alive and task.outcome and task.outcome.ending in (Ending.FAILED, Ending.REJECTED):
-            bill = task.origin.period and self._trial.mirror.run("bill", task.origin.period.key)
-            no_results = task.origin.job.name == "summary" and (not bill or bill.pruned)
-            require(
-                PLANNED in task.outcome.error or no_results, "Only planned errors fail an item", task.outcome.traceback
-            )
+            require(self._trial.is_planned(task), "Only planned errors fail an item", task.outcome.traceback)

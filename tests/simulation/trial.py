@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from unittest.mock import patch
 
-from cronfan.admin import repair_steps
-from cronfan.store import admission, changes, jobs, pruning, results, schema
+from cronfan.engine import admitting, budgeting, defining, folding, pruning, repairing, results
+from cronfan.store.schema import formats
 from cronfan_scheduler.delivery import relay
 from cronfan_scheduler.fan_out import pages
 from cronfan_scheduler.maintenance import pruner
-from cronfan_scheduler.runs import mender
+from cronfan_scheduler.runs import followers
 from cronfan_worker.shared_slots import SharedSlots
 from tests.simulation.broker import Broker
 from tests.simulation.checks import CHECKS
@@ -24,7 +24,7 @@ from tests.simulation.commands import Operator, Order
 from tests.simulation.database import SteppingDatabase
 from tests.simulation.faults import Fleet
 from tests.simulation.mirror import Mirror, describe
-from tests.simulation.workload import JOBS, PERIOD_SECONDS, STEADY, Workload, writes
+from tests.simulation.workload import JOBS, PERIOD_SECONDS, PLANNED, STEADY, Workload, writes
 from tests.simulation.world import Violation, World, require
 
 EVENTS = 1000
@@ -42,12 +42,12 @@ class Report:
     failure: str | None
 
 
-def run_trial(url, seed, events=EVENTS, only=()):
+def run_trial(url, seed, events=EVENTS, only=(), kind=None):
     """`url` is that of an empty database, and `only` keeps the operator to some commands."""
     world, failure = World(seed), None
     with ExitStack() as stack:
         try:
-            Trial(world, url, stack).run(events, only)
+            (kind or Trial)(world, url, stack).run(events, only)
         except Violation as violation:
             failure = f"Broken: {violation}"
         except Exception:
@@ -55,8 +55,8 @@ def run_trial(url, seed, events=EVENTS, only=()):
         return Report(world.steps, world.faults, world.actions, list(world.log), failure)
 
 
-def explain(report, seed, database, events, only=(), lines=40):
-    replay = f"python -m tests.simulation --seeds {seed} --database {database} --events {events}"
+def explain(report, seed, database, events, only=(), lines=40, option="--events"):
+    replay = f"python -m tests.simulation --seeds {seed} --database {database} {option} {events}"
     replay += f" --only {' '.join(only)}" if only else ""
     return "\n".join([*report.log[max(0, len(report.log) - lines) :], report.failure, f"To replay it: {replay}"])
 
@@ -64,15 +64,15 @@ def explain(report, seed, database, events, only=(), lines=40):
 class Trial:
     def __init__(self, world, url, stack):
         self.world, choose = world, world.random.choice
-        _make_repeatable(world, stack)
+        make_repeatable(world, stack)
         self.workload = Workload(world, url, choose([0.05, 0.2, 0.35]))
         self.app = self.workload.app
         self.database = self.app.database = SteppingDatabase(self.app.settings, world)
         stack.callback(self.database.close)
-        schema.migrate(self.database)
+        formats.migrate(self.database)
         with self.database.write() as tx:
             writes.create(tx.connection)
-            jobs.define(tx, self.app.definitions())
+            defining.define(tx, self.app.definitions(), self.app.revisions)
         self.app.jobs["report"].set_schedule(STEADY, timedelta(seconds=PERIOD_SECONDS), payload=0, catch_up="all")
         self.mirror, self.slots = Mirror(url), SharedSlots(2)
         for part in (self.mirror, self.slots, world):
@@ -91,12 +91,17 @@ class Trial:
         world.note("the storm is over")
         self._step_until(lambda: [str(actor) for actor in world.actors if actor.order])
         for job in JOBS:
-            if self.mirror.jobs[job].is_paused:
+            if self.mirror.jobs[job].paused:
                 operator.give(Order("resume", job))
         world.spawn(world.process("operator"), "clears the way", operator.clear_the_way)
         self._step_until(self._unfinished)
         for check in self.checks.values():
             check.at_end()
+
+    def is_planned(self, task):
+        """Whether the task's error is no sign of a bug."""
+        bill = task.origin.period and self.mirror.run("bill", task.origin.period.key)
+        return PLANNED in task.outcome.error or (task.origin.job.name == "summary" and (not bill or bill.pruned))
 
     def _step(self):
         actor = self.world.step()
@@ -125,11 +130,11 @@ class Trial:
             or [new_input for new_input in mirror.new_inputs.values() if new_input.state == "pending"]
             or [job for job in mirror.jobs.values() if job.next_at and job.next_at <= now]
             or [schedule for schedule in mirror.schedules.values() if schedule.next_at <= now]
-            or [*mirror.changes.values()]
+            or [*mirror.inbox.values(), *mirror.changes.values()]
         )
 
 
-def _make_repeatable(world, stack):
+def make_repeatable(world, stack):
     """Seed cronfan's jitter and ids, keep the real time out, and make batches so small that they end half-way."""
     choose = world.random.choice
     for module, name, value in (
@@ -138,12 +143,13 @@ def _make_repeatable(world, stack):
         (relay, "time", world),
         (pages, "_PAGE_SECONDS", 86_400),
         (pages, "PAGE_ITEMS", choose([1, 2, 1000])),
-        (repair_steps, "BATCH", choose([1, 2, 3, 1000])),
-        (admission, "BATCH", choose([1, 1000])),
-        (admission, "MANY_GROUPS", 1),
-        (changes, "BATCH", choose([1, 500])),
+        (repairing, "BATCH", choose([1, 2, 3, 1000])),
+        (admitting, "BATCH", choose([1, 1000])),
+        (admitting, "MANY_GROUPS", 1),
+        (budgeting, "RESEND_BATCH", choose([1, 2000])),
+        (folding, "BATCH", choose([1, 500])),
         (pruner, "BATCH", choose([2, 1000])),
-        (mender, "PARENTS_PER_STEP", choose([2, 1000])),
+        (followers, "PARENTS_PER_STEP", choose([2, 1000])),
         (results, "_FIRST_PAGE", choose([1, 32])),
         (pruning, "_POSTPONEMENT", timedelta(seconds=20)),
     ):

@@ -6,6 +6,7 @@
     sync (enqueued, limited)        ledger (enqueued, ordered)        report (run-time schedules)
 
 Most items have a group, and some jobs get `per_group`. Pdf and ship may get `batch` instead.
+Bill may get `canary` and `approve`, and it and pdf `stop_at` and `tolerate`.
 Mail and sync share a limit, whose provider has outages.
 Every call has a number of its own, which is also its result. So a payload tells which call it came from.
 """
@@ -107,10 +108,14 @@ class Workload:
         def fair_or_batched():
             return random.choice([fair(), {"handler": handle_batch, "batch": 4, "batch_wait": random.choice([0, 1])}])
 
-        bill = job("bill", result=True, **schedule(), **fair())
+        def budgets():
+            return {"stop_at": random.choice([None, None, 1, 2]), "tolerate": random.choice([None, None, 1])}
+
+        gate = {"canary": random.choice([None, None, 1, 2]), "approve": random.random() < 0.25}
+        bill = job("bill", result=True, **schedule(), **fair(), **gate, **budgets())
         bill.items(self._list_customers)
         provider = {"limit": app.limit("psp", rate="5/s", concurrency=SHARED_CONCURRENCY), "outage": ConnectionError}
-        job("pdf", each="bill", result=True, **fair_or_batched())
+        job("pdf", each="bill", result=True, **fair_or_batched(), **budgets())
         job("mail", each="pdf", **provider, **fair())
         job("export", handle_run, **schedule())
         job("summary", add_up, after=SUMMARY_AFTER, result=True, overlap=random.choice(["queue", "allow", "skip"]))

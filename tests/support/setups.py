@@ -6,6 +6,6 @@ EVERY_SETUP = [
 
 
 def setups(*usual, also=EVERY_SETUP):
-    """Parametrize `setup`: those named run in `make test`, and the rest of `also` in the long matrix."""
+    """Parametrize `setup`: those named run in CI, and the rest of `also` are the long matrix."""
     long = [pytest.param(setup, marks=pytest.mark.long) for setup in also if setup not in usual]
     return pytest.mark.parametrize("setup", [*usual, *long])

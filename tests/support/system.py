@@ -16,9 +16,9 @@ from cronfan import App
 from cronfan.admin import reports
 from cronfan.admin.reports import Selection
 from cronfan.admin.status import status
-from cronfan.store import schema
 from cronfan.store.db.database import Database
 from cronfan.store.dialects.interface.driver import Begin
+from cronfan.store.schema import formats
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -130,7 +130,7 @@ class System:
         for stale in self.folder.glob("__pycache__/*"):
             stale.unlink()
         database = Database(self.app.settings, create=True)
-        schema.migrate(database)
+        formats.migrate(database)
         database.close()
         self._code = {"__file__": str(path), "__name__": module}
         exec(compile(source, path, "exec"), self._code)

@@ -24,7 +24,7 @@ DAILY = {"schedule": "@daily", "catch_up": "all"}
         (DAILY | {"timezone": "../etc"}, "IANA"),
         (DAILY | {"covers": "last_month"}, "previous_month"),
         (DAILY | {"start": "soon"}, "start must be"),
-        (DAILY | {"after": "other"}, "not both"),
+        (DAILY | {"each": "other"}, "not both"),
         ({"after": "bill"}, "another job"),
         ({"retry": 3}, r"Retry\(attempts"),
         ({"timeout": "5s"}, "timeout must be"),
@@ -146,3 +146,11 @@ def test_every_kind_of_failure_comes_to_an_end(ending, claims):
         states.append(item.state)
 
     assert states == ["queued"] * (claims - 1) + ["dead"]
+
+
+@pytest.mark.parametrize("zone", ["localtime", "posixrules", "Factory"])
+def test_a_zone_that_depends_on_the_machine_is_refused(zone):
+    with pytest.raises(ConfigError, match="IANA name"):
+        App().job("bill", schedule="@daily", catch_up="all", timezone=zone)(lambda ctx: None)
+    with pytest.raises(ValueError, match="IANA name"):
+        App().job("report")(lambda ctx: None).set_schedule("acme", "@daily", timezone=zone)

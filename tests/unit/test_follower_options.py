@@ -74,7 +74,7 @@ def test_after_needs_the_same_periods(other, fits):
     mail = app.job("mail", each=app.job("bill", **MONTHLY)(nothing))(nothing)
     summary = app.job("summary", after=[mail, app.job("export", **other)(nothing)])
     if fits:
-        assert summary(nothing).definition.waits_for == ("mail", "export")
+        assert summary(nothing).definition.after == ("mail", "export")
     else:
         with pytest.raises(ConfigError, match=r"same periods.*bill: .*export: "):
             summary(nothing)

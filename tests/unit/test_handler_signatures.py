@@ -55,6 +55,7 @@ TYPED = {
     "partial": partial(ship, carrier="air"),
     "async partial": partial(ship_async, "air"),
     "partial of a decorated function": partial(wraps(ship)(bare_decorator(ship)), carrier="air"),
+    "decorated without wraps": bare_decorator(bare_decorator(ship)),
     "returns an awaitable": ship_later,
     "object": Shipper(),
     "method": Shipper().__call__,
@@ -83,6 +84,25 @@ def test_a_callable_gets_the_payload_that_its_annotation_names(handler):
 def test_a_decorator_without_wraps_passes_the_payload_to_a_handler_that_takes_one(decorate):
     assert run(decorate(lambda ctx, order: calls.append(order)), {"id": 7}, 0) == [{"id": 7}, 0]
     assert run(decorate(lambda ctx: calls.append(ctx.job)), None, {"id": 7}) == ["ship", "ship"]
+
+
+def test_what_a_decorator_without_wraps_hands_in_is_not_taken_for_the_payload():
+    def with_thread(function):
+        return lambda *args, **kwargs: function(*args, threading.current_thread(), **kwargs)
+
+    @with_thread
+    def handler(ctx, thread: threading.Thread):
+        calls.append(thread)
+
+    assert run(handler, None) == [threading.current_thread()]
+
+
+def test_a_decorator_without_wraps_passes_on_a_null_payload():
+    @bare_decorator
+    def handler(ctx, order: Order | None):
+        calls.append(order)
+
+    assert run(handler, None) == [None]
 
 
 def test_a_handler_of_any_arguments_gets_the_payload_unless_it_is_null():

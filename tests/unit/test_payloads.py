@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -31,6 +31,7 @@ from pydantic import (
 )
 
 from cronfan import App, InvalidItem
+from cronfan.model.json_text import JsonText
 from cronfan.model.payloads import PayloadCodec
 from cronfan_tools.testing import Harness
 
@@ -196,3 +197,79 @@ def test_a_payload_that_reads_back_is_stored_as_pydantic_writes_it(annotation, p
 def test_a_payload_that_was_stored_with_a_loss_is_still_read():
     assert PayloadCodec(Login).decode('{"part":"**********"}') == Login(part="**********")
     assert PayloadCodec(Aliased).decode('{"part":5}') == Aliased()
+
+
+Size = StrEnum("Size", ["small"])
+DAY = date(2026, 1, 31)
+
+
+class Span(NamedTuple):
+    note: Any
+    end: str | date
+
+
+class Tree(BaseModel):
+    type: str | date = ""
+    meta: dict[str, Any] = {}
+    share: float | str = 0
+    children: list["Tree"] = []
+
+
+@pytest.mark.parametrize(
+    ("annotation", "payload", "message"),
+    [
+        (str | date, DAY, "the payload turns from date into str"),
+        (Tree, Tree(children=[Tree(type=DAY)]), "children.0.type turns from date into str"),
+        (Span, Span(DAY, DAY), "field 1 turns from date into str"),
+        (RootModel[list[str | Size]], [Size.small], "root.0 turns from Size into str"),
+        (dict[str | int, int], {1: 1}, "has a key that turns from int into str"),
+        (list[int] | tuple[int, ...], (1,), "turns from tuple into list"),
+        (set[str | Decimal] | None, {"a", "b", Decimal(1)}, "turns from Decimal into str"),
+    ],
+)
+def test_a_value_that_would_arrive_as_another_member_of_its_union_is_refused(annotation, payload, message):
+    with pytest.raises(InvalidItem, match=f"{message}.*declare one type"):
+        PayloadCodec(annotation).encode(payload)
+
+
+def test_an_untyped_part_beside_a_union_is_still_plain_json():
+    assert through(Tree, Tree(type="a", meta={"on": DAY})) == Tree(type="a", meta={"on": "2026-01-31"})
+
+
+@pytest.mark.parametrize(
+    ("annotation", "written", "expected"),
+    [
+        (Decimal, "1234567890.123456789", Decimal("1234567890.123456789")),
+        (
+            list[Decimal | None],
+            "[19.90, 19.9, 19.0, 1e3, null]",
+            [*map(Decimal, ["19.90", "19.9", "19.0", "1e3"]), None],
+        ),
+        (tuple[str, float, Any, Decimal], '["\\": 1.10", 1.10, 1.10, 1.10]', ('": 1.10', 1.1, 1.1, Decimal("1.10"))),
+        (
+            Annotated[Decimal, Field(strict=True, max_digits=19)],
+            "99999999999999999.99",
+            Decimal("99999999999999999.99"),
+        ),
+        (Decimal | int, "1.10", Decimal("1.10")),
+        (Decimal | float, "1.1", 1.1),
+    ],
+)
+def test_a_json_number_keeps_every_digit_as_a_decimal(annotation, written, expected):
+    codec = PayloadCodec(annotation)
+
+    assert repr(codec.decode(written)) == repr(codec.decode(codec.encode(JsonText(written)))) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "written", "message"),
+    [
+        (Decimal | float, "1234567890.123456789", "declare it as Decimal alone"),
+        (Annotated[Decimal, Field(decimal_places=2)], "1.10000000000000000001", "2 decimal places"),
+        (Login, '{"part": "abc"}', "part is a secret"),
+        (Any, "[1e999]", "holds inf"),
+    ],
+)
+def test_json_that_cannot_be_taken_as_it_is_written_is_refused(annotation, written, message):
+    with pytest.raises(InvalidItem, match=message):
+        PayloadCodec(annotation).encode(JsonText(written))

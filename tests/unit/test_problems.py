@@ -15,20 +15,22 @@ from cronfan.model.facts import (
     Failures,
     Holding,
     JobFacts,
+    Mismatch,
     Movement,
     OpenRun,
     OpenRuns,
     Process,
+    RunInFront,
     SourceScan,
     Stale,
+    WaitingItem,
 )
 from cronfan.model.outages import Provider
-from cronfan.model.problems import MOST_RUNS, Kind, find
+from cronfan.model.problems import MOST_RUNS, find
 from cronfan.model.schedules import Timetable
 from cronfan.model.text import printable
 from cronfan.model.wording import command_line
-from cronfan.store.durations import Histogram
-from tests.support.system import ROOT
+from cronfan.store.reports.call_durations import Histogram
 
 NOW = datetime(2026, 9, 1, 12, tzinfo=UTC)
 DAY = 86_400
@@ -88,8 +90,6 @@ def test_an_idle_system_has_no_problem_until_its_services_are_gone():
         pytest.param(backlog(DAY), {"processes": hung(1, "other")}, id="behind a job that moves"),
         pytest.param(backlog(DAY), {"processes": [worker(started_at=ago(3))]}, id="its worker has just come"),
         pytest.param(replace(backlog(DAY), movement=Movement(switched_at=ago(3))), {}, id="just resumed"),
-        pytest.param(backlog(DAY), {"old_processes": ["host:1"]}, id="a worker that records nothing"),
-        pytest.param(JobFacts(backlog=Backlog(running=2)), {"processes": hung(DAY)}, id="long, and nothing waits"),
         pytest.param(backlog(DAY), {"processes": [worker(uses_broker=True)], "leader": None}, id="told by no_leader"),
     ],
 )
@@ -103,9 +103,9 @@ def test_work_that_moves_or_waits_with_reason_is_no_problem(job, rest):
         (backlog(DAY, running=2), hung(61), "every thread is taken: no call of bill ends"),
         (backlog(DAY), hung(61, "other"), "every thread is taken: no call of other ends"),
         (backlog(DAY, running=2, timeout=100), hung(161), "every thread"),
-        (backlog(DAY, running=1, concurrency=1), hung(3601, count=1), "`concurrency` is used up"),
         (backlog(61), [worker(uses_broker=True)], "in alarm"),
-        (backlog(61, running=1), [worker(Holding("bill", 1, ago(DAY)), uses_broker=True)], "in alarm"),
+        (backlog(61, running=1), [worker(Holding("bill", 1, ago(DAY)), uses_broker=True, threads=3)], "in alarm"),
+        (backlog(DAY, running=1), [worker(Holding("bill", 1, ago(DAY)))], "every thread is taken: no call of bill"),
         (backlog(61, sent=True), [worker(uses_broker=True)], "cut off from the broker"),
         (backlog(61, sent=True), [worker()], "read only the database"),
         (backlog(DAY, called=3661, rate=1 / 3600), [worker()], "do not reach the free threads"),
@@ -136,33 +136,60 @@ def test_waiting_for_a_rival_is_no_stall_while_that_moves(called, expected):
     assert kinds(backlog(DAY, limit=limit), other=backlog(DAY, called=called, limit=limit)) == expected
 
 
+def test_a_higher_priority_excuses_nothing_on_a_worker_that_it_does_not_share_or_whose_threads_hang():
+    urgent, its_worker = backlog(DAY, called=1, priority=1), worker(jobs=["other"])
+    for own in (worker(jobs=["bill"]), replace(*hung(61), jobs=["bill"]), *hung(61)):
+        assert kinds(backlog(DAY), other=urgent, processes=[own, its_worker]) == ["stalled"]
+    assert kinds(backlog(DAY), other=replace(urgent, backlog=Backlog())) == ["stalled"]
+
+
 @pytest.mark.parametrize("waiting", ["intake_due_at", "admission_due_at"])
 def test_changes_schedules_and_groups_that_the_leader_leaves_are_stalled(waiting):
     assert [kinds(JobFacts(**{waiting: ago(seconds)})) for seconds in (59, 61)] == [[], ["stalled"]]
 
 
-def test_items_that_wait_to_run_alone_go_by_the_isolated_processes():
-    job = replace(backlog(DAY, running=1, timeout=600), movement=Movement(isolated_due_at=ago(DAY)))
-    for seconds, expected in ((500, []), (700, ["stalled"])):
-        isolated = worker(Holding("bill", 1, ago(seconds)), isolated=True, threads=1)
-        assert kinds(job, processes=[worker(), isolated]) == expected
+def test_items_may_wait_for_an_isolated_process_that_is_busy():
+    job = replace(backlog(DAY, running=1), movement=Movement(isolated_due_at=ago(DAY)))
+    isolated = worker(Holding("bill", 1, ago(500)), isolated=True, threads=1)
+    assert [kinds(job, processes=[worker(), *more]) for more in ([isolated], [])] == [[], ["stalled"]]
 
 
 @pytest.mark.parametrize(
-    ("overlap", "cron", "pending", "expected"),
+    ("timeout", "longest", "bound"), [(None, 0, 3600), (None, 1000, 3600), (None, 7200, 21_600), (10, 7200, 70)]
+)
+def test_a_call_has_a_bound_whatever_the_other_calls_do(timeout, longest, bound):
+    def calling(seconds, **changes):
+        job = backlog(1, called=1, running=1, timeout=timeout)
+        return replace(job, longest_seconds=longest, oldest_call=WaitingItem(7, "k", None, ago(seconds)), **changes)
+
+    assert kinds(calling(bound)) == []
+    assert [(each.kind, each.fix) for each in found(calling(bound + 1)).jobs["bill"]] == [
+        ("stalled", "cronfan items bill --id 7")
+    ]
+    assert kinds(calling(bound + 1, paused=True)) == ["stalled", "paused"]
+
+
+@pytest.mark.parametrize(
+    ("period", "options", "rest"),
     [
-        ("queue", "0 * * * *", True, ["stalled"]),
-        ("queue", "0 0 1 1 *", False, []),
-        ("skip", "0 * * * *", False, ["stalled"]),
-        ("skip", "0 0 1 1 *", False, []),
-        ("allow", "0 * * * *", False, []),
+        (60, {}, 120),
+        (DAY, {}, 3660),
+        (60, {"timeout": 600}, 660),
+        (60, {"rate": 1 / 600}, 720),
+        (0, {"timetable": None}, 3660),
     ],
 )
-def test_a_call_that_never_ends_is_a_problem_once_it_holds_up_later_periods(overlap, cron, pending, expected):
-    runs = OpenRuns(2, run(7200), run(3600) if pending else None, any_started=True)
-    job = JobFacts(Definition(Timetable(cron), overlap=overlap), backlog=Backlog(running=1), open_runs=runs)
-    assert kinds(job, processes=hung(7200, count=1)) == expected
-    assert kinds(job, processes=hung(3000, count=1)) == []
+def test_runs_are_overdue_once_the_run_in_front_has_rested_for_too_long(period, options, rest):
+    def behind(seconds, **changes):
+        pending, front = [run(period + 1, "second"), run(1, "third")], RunInFront("first", ago(seconds), "4711")
+        runs = OpenRuns(3, run(DAY), pending, blocked=True, in_front=front)
+        return JobFacts(Definition(**{"timetable": Timetable(60)} | options | changes), open_runs=runs)
+
+    assert kinds(behind(rest)) == []
+    (problem,) = found(behind(rest + 1)).jobs["bill"]
+    assert (problem.kind, problem.period) == ("overdue", "second")
+    assert problem.fix == "cronfan items bill --period first --key 4711"
+    assert kinds(replace(behind(rest + 1), mismatches=[Mismatch(ago(5), items=1)])) == ["mismatch"]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +218,7 @@ def test_failing_takes_a_streak_and_an_item_that_is_still_being_tried(failures, 
     ],
 )
 def test_a_source_that_gives_nothing(scan, options, expected):
-    job = JobFacts(Definition(**options), open_runs=OpenRuns(1, run(DAY), any_started=True, scan=scan))
+    job = JobFacts(Definition(**options), open_runs=OpenRuns(1, run(DAY), blocked=True, scan=scan))
     assert kinds(job) == expected
     assert kinds(job, leader=None) == []
 
@@ -200,24 +227,25 @@ def test_a_source_that_gives_nothing(scan, options, expected):
     ("job", "words"),
     [
         (JobFacts(plan_due_at=ago(61)), "plan"),
-        (JobFacts(open_runs=OpenRuns(1, run(61), run(61))), "start the run for 2026-08"),
-        (JobFacts(open_runs=OpenRuns(1, run(DAY), any_started=True, drained=("2026-08", ago(61)))), "finish the run"),
+        (JobFacts(open_runs=OpenRuns(1, run(61), [run(61)])), "start the run for 2026-08"),
+        (JobFacts(open_runs=OpenRuns(1, run(DAY), blocked=True, drained=("2026-08", ago(61)))), "finish the run"),
     ],
 )
 def test_a_step_that_the_leader_does_not_take(job, words):
     (problem,) = found(job).jobs["bill"]
     assert (problem.kind, problem.since) == ("stalled", ago(61)) and f"The leader does not {words}" in problem.message
-    assert kinds(replace(job, movement=Movement(run_finished_at=ago(1)))) == []
+    assert kinds(replace(job, movement=Movement(repaired_at=ago(1)))) == []
+    assert kinds(replace(job, movement=Movement(called_at=ago(1)))) == ["stalled"]
 
 
 def test_the_leader_is_not_blamed_for_runs_that_wait_for_others():
-    assert kinds(JobFacts(plan_due_at=ago(DAY), open_runs=OpenRuns(100, run(DAY), run(DAY), any_started=True))) == []
-    follower = JobFacts(Definition(after="other"), open_runs=OpenRuns(1, run(DAY), run(DAY)))
-    assert kinds(follower, other=JobFacts(open_runs=OpenRuns(1, run(DAY), any_started=True))) == []
+    assert kinds(JobFacts(plan_due_at=ago(DAY), open_runs=OpenRuns(100, run(DAY), [run(DAY)], blocked=True))) == []
+    follower = JobFacts(Definition(after=("other",)), open_runs=OpenRuns(1, run(DAY), [run(DAY)]))
+    assert kinds(follower, other=JobFacts(open_runs=OpenRuns(1, run(DAY), under_repair=True))) == []
 
 
 def test_a_follower_is_overdue_with_its_parents_period():
-    follower = JobFacts(Definition(after="other", deadline=100))
+    follower = JobFacts(Definition(after=("other",), deadline=100))
     assert kinds(follower, other=JobFacts(first_owed=("2026-08", ago(99)))) == []
     (problem,) = found(follower, other=JobFacts(first_owed=("2026-08", ago(130)))).jobs["bill"]
     assert (problem.kind, problem.period, problem.since) == ("overdue", "2026-08", ago(30))
@@ -252,12 +280,6 @@ def test_an_orphan_is_a_problem_only_while_something_expects_it_to_run():
     assert kinds(JobFacts(orphaned=True, in_code=True), leader=None) == []
 
 
-@pytest.mark.parametrize(("old", "fix"), [("host:0", "cronfan scheduler"), ("host:1", "cronfan worker")])
-def test_a_job_that_awaits_an_upgrade_names_the_old_process(old, fix):
-    (problem,) = found(replace(backlog(DAY), awaits_upgrade=True), old_processes=[old]).jobs["bill"]
-    assert (problem.kind, problem.fix) == ("old_process", fix) and old in problem.message
-
-
 @pytest.mark.parametrize("period", ["it's $(date) `id`; *", "two\nlines\x1b[2J'", "žluť\u202e1"])
 def test_a_fix_survives_the_terminal_and_the_shell(period):
     shown = printable(command_line("--period", period))
@@ -270,9 +292,3 @@ def test_one_call_that_hung_does_not_make_hanging_usual():
     for seconds in [2] * 50 + [3 * DAY]:
         histogram.observe(seconds)
     assert (Histogram().slower_seconds, histogram.slower_seconds) == (0, 2)
-
-
-@pytest.mark.parametrize("kind", Kind)
-def test_every_kind_has_an_alert_and_an_entry_in_the_runbook(kind):
-    assert f'cronfan_problem{{kind="{kind}"}}' in (ROOT / "deploy/monitoring/alerts.yml").read_text()
-    assert f"\n### `{kind}`\n" in (ROOT / "docs/runbook.md").read_text()

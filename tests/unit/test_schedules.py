@@ -1,10 +1,10 @@
 import json
+import re
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
 import pytest
-from apscheduler.triggers.base import BaseTrigger
 
 from cronfan import ConfigError
 from cronfan.errors import UsageError
@@ -31,13 +31,12 @@ def test_refused(case):
         Timetable(case["schedule"]).describe()
 
 
-def test_a_schedule_is_an_apscheduler_trigger_that_keeps_the_first_of_april():
+def test_a_monthly_schedule_keeps_the_first_of_april():
     trigger = Timetable("0 0 1 * *", "Europe/Prague").trigger
     march = at("2026-02-28T23:00:00Z")
 
-    assert isinstance(trigger, BaseTrigger)
-    assert trigger.get_next_fire_time(None, march) == march
-    assert trigger.get_next_fire_time(march, march) == at("2026-03-31T22:00:00Z")
+    assert trigger.latest(march) == march
+    assert next(trigger.times(march)) == at("2026-03-31T22:00:00Z")
 
 
 @pytest.mark.parametrize(
@@ -86,3 +85,27 @@ def test_a_year_of_minutes_is_counted():
     year = datetime(2026, 1, 1, tzinfo=UTC), datetime(2027, 1, 1, tzinfo=UTC)
 
     assert Timetable("* * * * *", "Europe/Prague").count(*year) == Timetable(60).count(*year) == 525_600
+
+
+@pytest.mark.parametrize(
+    ("schedule", "dialect", "advice"),
+    [
+        ("0 15 10 ? * 2-6", "Quartz", "write '15 10 * * 1-5'"),
+        ("0 0/5 14 L * ? *", "Quartz", "write '0/5 14 L * *'"),
+        ("0 15 10 ? * 6#3", "Quartz", "write '15 10 * * 5#3'"),
+        ("0 15 10 ? * 6L", "Quartz", "write '15 10 * * 5L'"),
+        ("0 0 9 ? * mon-fri", "Quartz", "write '0 9 * * MON-FRI'"),
+        ("0 0 9 ? * 2/2", "Quartz", "five fields"),
+        ("0/30 * * * * ?", "Quartz", "no seconds"),
+        ("0 0 9 15W * ?", "Quartz", "years or W"),
+        ("cron(0 12 * * ? *)", "EventBridge", "write '0 12 * * *'"),
+        ("0 18 ? * 1,7 *", "EventBridge", "write '0 18 * * 0,6'"),
+        ("cron(0 12 1 1 ? 2027)", "EventBridge", "no seconds, years"),
+        ("rate(1 hour)", "EventBridge", "write timedelta(hours=1)"),
+        ("0 12 ? * MON", "Quartz", "write '*'"),
+        ("0 0 12 * * 1", "Spring", "leave it out"),
+    ],
+)
+def test_another_scheduler_s_expression_is_named_and_put_into_cron_if_it_can_be(schedule, dialect, advice):
+    with pytest.raises(ConfigError, match=f"{dialect}.*{re.escape(advice)}"):
+        Timetable(schedule).describe()

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from cronfan_worker.liveness import ProgressWatch
-from cronfan_worker.policy import MAX_BATCH, Policy, Prefetch
+from cronfan_worker.policy import MAX_BATCH, Policy, Prefetch, free_threads
 
 THREADS = 8
 QUICK = 0.0001
@@ -102,6 +102,22 @@ def test_a_process_is_saturated_while_no_thread_is_free_and_nothing_finishes(pol
     assert not policy.is_saturated(0, 6.1)
 
 
+@pytest.mark.parametrize(
+    ("busy", "expected"),
+    [
+        ({}, 7),
+        ({"work": 7}, 0),
+        ({"work": 50}, -43),
+        ({"other": 3}, 5),
+        ({"other": 50}, 1),
+        ({"work": 1, "other": 6}, 1),
+    ],
+)
+def test_one_job_leaves_the_last_thread_to_the_others_however_much_it_has_claimed_ahead(busy, expected):
+    assert free_threads("work", busy, THREADS, share=THREADS - 1) == expected
+    assert free_threads("work", busy, THREADS, share=THREADS) == THREADS - sum(busy.values())
+
+
 def test_busy_threads_are_worth_a_warning_at_once_and_then_only_now_and_then(policy):
     assert (policy.busy_too_long(29), policy.busy_too_long(31)) == (None, 31)
 
@@ -128,6 +144,16 @@ def test_the_prefetch_ignores_small_changes():
 
     assert [prefetch.need(messages) for messages in (140, 40, 200, 8)] == [False, False, True, True]
     assert prefetch.size == 8
+
+
+def test_the_prefetch_counts_messages_by_the_items_that_they_name():
+    prefetch = Prefetch(1000)
+
+    prefetch.offered(100)
+    assert prefetch.need(1000) and (prefetch.size, prefetch.items) == (11, 1100)
+
+    prefetch.offered(1)
+    assert prefetch.need(1000) and prefetch.size == 1000
 
 
 def test_the_prefetch_grows_while_messages_are_stale_and_shrinks_after_them():

@@ -1,6 +1,8 @@
 """Two releases of cronfan on one database, each with its own copy of the jobs module."""
 
 import json
+import subprocess
+import sys
 import textwrap
 
 from tests.faults.ledger import HANDLER_KIT
@@ -8,7 +10,7 @@ from tests.support.system import PRELUDE
 
 # A handler calls `work(ctx)`, which notes the release by the code that its process has really imported.
 _RELEASE_KIT = """
-RELEASE = "old" if "previous-release" in sys.modules["cronfan"].__file__ else "new"
+RELEASE = "old" if "released-format" in sys.modules["cronfan"].__file__ else "new"
 
 def work(ctx, until=None):
     note("start", job=ctx.job, period=ctx.period and ctx.period.key, key=ctx.key, release=RELEASE)
@@ -41,12 +43,11 @@ class Release:
         self._system.wait_for(lambda: "started (jobs" in scheduler.log)
         return scheduler
 
-    def start_worker(self, *arguments):
-        """Returns once it has registered."""
-        known = self._worker_ids()
-        worker = self.start("worker", "--threads", "2", *arguments)
-        self._system.wait_for(lambda: self._worker_ids() - known)
-        return worker
+    def run_python(self, code):
+        """As an app that uses this release's library."""
+        env = self._system.env(app=None) | self._options["env"]
+        program = [sys.executable, "-c", f"from {self._name}_jobs import *; {code}"]
+        subprocess.run(program, cwd=self._system.folder, env=env, check=True)
 
     def started(self, job, period=None):
         """The keys for which this release has called the handler."""
@@ -56,13 +57,6 @@ class Release:
             for note in self._system.notes("start")
             if (note["release"], note["job"], note["period"]) == wanted
         ]
-
-    def _worker_ids(self):
-        return set(self._system.sql("SELECT id FROM cronfan_workers"))
-
-
-def wait_until_leading(system, scheduler):
-    system.wait_for(lambda: str(system.sql("SELECT name FROM cronfan_leader")[0][0]).endswith(f":{scheduler.pid}"))
 
 
 def wait_for_run(system, job, period, state):

@@ -20,7 +20,7 @@ class Visitor(TestClient):
 
 
 def visitor_of(app, **options):
-    visitor = Visitor(create_app(app, **options))
+    visitor = Visitor(create_app(app, public=True, **options))
     visitor.get("/nowhere")
     return visitor
 
@@ -38,10 +38,11 @@ def act(page, link, button):
 
 @pytest.fixture
 def open_page(serve, new_page):
-    """Gives a browser at a path of an app's dashboard. Its `goto` takes paths."""
+    """Gives a browser at a path of an app's dashboard. It is signed in, and its `goto` takes paths."""
 
-    def create(app, path="/", token=None, **options):
-        page = new_page(base_url=serve(app, token), **options)
+    def create(app, path="/", **options):
+        page = new_page(base_url=serve(app, "sesame"), **options)
+        page.request.get("/sign-in?token=sesame", max_redirects=0)
         page.goto(path)
         return page
 
@@ -53,7 +54,7 @@ def serve():
     """Serves an app's dashboard on a thread, and gives its address."""
     with ExitStack() as stack:
 
-        def start(app, token=None):
+        def start(app, token):
             server = Server(app, "127.0.0.1", 0, token, False, [])
             stack.callback(server.start().join)
             stack.callback(server.stop)

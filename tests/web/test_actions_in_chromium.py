@@ -59,7 +59,7 @@ def test_two_clicks_300_ms_apart_reach_one_group(exports, open_page):
         for _ in range(2):
             page.mouse.down(), page.mouse.up()
             page.wait_for_timeout(300)
-    wait_for(exports.audit)
+    wait_for(lambda: count(exports, "export", "dead") < 90)
     assert (count(exports, "export", "dead"), len(exports.audit())) == (30, 1)
 
 

@@ -13,6 +13,7 @@ from starlette.testclient import TestClient
 
 from cronfan import App, Item
 from cronfan.admin import reports
+from cronfan.broker.messages import dead_letter
 from cronfan_tools.web import create_app
 from cronfan_tools.web.api.operations import OPERATIONS
 from cronfan_tools.web.api.reading import MOST_BODY_BYTES
@@ -72,6 +73,49 @@ def test_enqueueing_one_or_all_or_none(api, harness):
     assert (harness.app.jobs["bill"].get(7).result, harness.app.jobs["bill"].get(8).state) == (9, "queued")
 
 
+def test_an_empty_body_makes_no_item(api, harness):
+    assert [api.post("jobs/export/items", **body).status_code for body in ({}, {"json": {}})] == [400, 201]
+    assert len(harness.items("export")) == 1
+
+
+def test_again_is_audited_and_a_new_item_is_not(api, harness):
+    before = len(harness.audit())
+    api.post("jobs/export/items", json=[{"key": 1}, *({"key": key, "again": True, "by": "erp"} for key in (2, 3))])
+    [entry] = harness.audit()[:-before]
+    assert (entry.action, entry.actor, entry.via, entry.filters) == ("again", "erp", "api", {"keys": ["2", "3"]})
+
+
+def test_a_month_that_has_not_ended_runs_only_by_force(api, harness):
+    refused = api.post("jobs/bill/run", json={"period": "2026-09"})
+    assert refused.status_code == 409 and "force" in refused.json()["error"] and len(harness.runs("bill")) == 1
+    assert api.post("jobs/bill/run", json={"period": "2026-09", "force": True}).json()["created"]
+    assert harness.audit()[0].filters == {"force": True}
+
+
+def test_a_number_is_shown_and_passed_on_as_it_was_written(cronfan_harness):
+    app, amounts = App(), "[1234567890.123456789,19.90]"
+    app.command("show", 'echo "$CRONFAN_PAYLOAD"')
+    harness, api, headers = cronfan_harness(app), client_of(app), {"Content-Type": "application/json"}
+    item_id = api.post("jobs/show/items", content=f'{{"payload": {amounts}}}', headers=headers).json()["id"]
+    harness.drain()
+    assert api.get(f"items/{item_id}").json()["history"][0]["output"].strip() == amounts
+    assert f'"payload":{amounts}' in api.get(f"items/{item_id}").text.replace(" ", "")
+    for page in (f"/items/{item_id}", f"/items/{item_id}/payload"):
+        assert "1234567890.123456789,\n  19.90" in api.get(f"http://127.0.0.1{page}").text
+    assert "1234567890.123456789" in dead_letter(harness.items("show")[0], None).decode()
+
+
+def test_another_payload_under_a_known_key_is_a_conflict(api, harness):
+    api.post("jobs/bill/items", json={"key": 7, "payload": {"id": 7}})
+    new, other = {"key": 8, "payload": {"id": 8}}, {"key": 7, "payload": {"id": 9}}
+    refused = api.post("jobs/bill/items", json=[new, other])
+    assert (refused.status_code, "'7' already has another payload" in refused.json()["error"]) == (409, True)
+    assert harness.app.jobs["bill"].get(8) is None
+    repeats = [other | {"on_conflict": "ignore"}, {"key": 7, "payload": {"id": "7"}}]
+    assert api.post("jobs/bill/items", json=repeats).status_code == 200
+    assert harness.app.jobs["bill"].get(7).payload == {"id": 7}
+
+
 def test_without_the_code_a_payload_is_stored_unchecked(harness):
     bare = App()
     bare.database = harness.database
@@ -90,7 +134,10 @@ def test_every_action_is_carried_out_and_audited(api, harness):
     assert post("dismiss", period="2026-08")["dismissed"] == ["failed_run"]
     assert post("retry", keys=["c/2", 5])["unmatched"] == ["5"]
     assert post("cancel", keys=["c/2"])["items"] == 1
-    assert post("redo", period="2026-08", keys=["c/0"], followers=["mail"])["followers"][0]["effect"] == "redone"
+    assert (
+        post("redo", period="2026-08", keys=["c/0"], followers=["mail"], refresh=False)["followers"][0]["effect"]
+        == "redone"
+    )
     harness.drain()
     assert post("rescan", period="2026-08")["periods"] == ["2026-08"]
     assert post("run", period="2026-05")["created"]
@@ -150,10 +197,10 @@ def test_who_may_do_what(harness):
     stranger.get("http://127.0.0.1/")
     stranger.post("http://127.0.0.1/sign-in", data={"token": TOKEN, "csrf": stranger.cookies["cronfan_csrf"]})
     assert stranger.get("http://127.0.0.1/").status_code == 200
-    paths = [each.path.replace(":path", "").format(job="bill", id=1, key=1)[1:] for each in OPERATIONS]
+    paths = [each.path.replace(":path", "").format(job="bill", id=1, key=1, name="paid")[1:] for each in OPERATIONS]
     for path in [*paths, "openapi.json", "nowhere"]:
         assert {stranger.request(method, path).status_code for method in ("GET", "POST", "DELETE")} == {401}
-    for limited in (client_of(harness.app, read_only=True), client_of(harness.app, token=None)):
+    for limited in (client_of(harness.app, read_only=True), client_of(harness.app, token=None, public=True)):
         assert limited.get("status").status_code == 200
         changes = [path for path, each in zip(paths, OPERATIONS, strict=True) if each.method == "POST"]
         assert {limited.post(path).status_code for path in changes} == {403}
@@ -162,7 +209,7 @@ def test_who_may_do_what(harness):
 
 def test_a_mounted_api_describes_its_own_address(harness):
     site = Starlette()
-    site.mount("/cronfan", create_app(harness.app))
+    site.mount("/cronfan", create_app(harness.app, public=True))
     described = TestClient(site, "http://localhost").get("/cronfan/api/v1/openapi.json").json()
     assert described["servers"] == [{"url": "/cronfan/api/v1"}]
 
@@ -171,7 +218,7 @@ def test_a_mounted_api_describes_its_own_address(harness):
 @pytest.mark.parametrize(
     ("kind", "phases", "examples"),
     [
-        ("sqlite", "fuzzing", 5),
+        pytest.param("sqlite", "fuzzing", 5, marks=pytest.mark.ci),
         *(pytest.param(kind, "coverage,fuzzing", 40, marks=pytest.mark.long) for kind in ("postgres", "mysql")),
     ],
 )

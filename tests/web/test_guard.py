@@ -1,6 +1,8 @@
+import re
 import time
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from cronfan import App, Item, Reject
@@ -9,7 +11,8 @@ from cronfan.errors import ConfigError, UsageError
 from cronfan_tools.testing import Harness
 from cronfan_tools.web import create_app, guard
 from cronfan_tools.web.server import Server
-from tests.web.conftest import visitor_of
+from tests.support.waiting import wait_for
+from tests.web.conftest import Visitor, visitor_of
 
 BEARER = {"Authorization": "Bearer sesame"}
 CHANGES = {
@@ -21,7 +24,10 @@ CHANGES = {
     "start": "/jobs/held/start?period=extra",
     "redo": "/jobs/listed/redo?period=first",
     "rescan": "/jobs/listed/rescan?period=first",
+    "approve": "/jobs/gated/approve",
+    "erase": "/jobs/daily/erase?key=customer-4711",
     "dismiss": "/jobs/daily/dismiss?period=2026-03-10T00:00:00Z",
+    "signal": "/signal?name=paid",
     "inbox/retry": "/inbox/retry",
     "inbox/discard": "/inbox/discard",
 }
@@ -36,6 +42,7 @@ def harness():
         raise Reject("no")
 
     app.job("held")(lambda ctx: None)
+    app.job("gated", approve=True)(lambda ctx: None).items(lambda scan: [Item(1)])
     app.job("listed")(lambda ctx: None).items(lambda scan: [Item(1)])
     with Harness(app, now="2026-03-10T12:00") as harness:
         with harness.engine.begin() as connection:
@@ -43,6 +50,7 @@ def harness():
         daily.enqueue(key="customer-4711")
         harness.run(daily)
         harness.run("listed", "first")
+        harness.run("gated", "first")
         visitor_of(app).submit("/jobs/held/pause")
         yield harness
 
@@ -52,8 +60,8 @@ def everything(harness):
 
 
 def test_every_route_that_changes_something_is_tested_here():
-    posts = {route.path for route in create_app(App()).routes if "POST" in (route.methods or ())}
-    assert {path.removeprefix("/jobs/{job}")[1:] for path in posts} == {*CHANGES, "sign-in", "sign-out"}
+    posts = {route.path for route in create_app(App(), public=True).routes if "POST" in (route.methods or ())}
+    assert {path.removeprefix("/jobs/{job}")[1:] for path in posts} == {*CHANGES, "sign-in", "sign-out", "pick"}
 
 
 @pytest.mark.parametrize("path", CHANGES.values(), ids=CHANGES)
@@ -85,7 +93,7 @@ def test_nothing_changes_without_the_token_and_the_proof(harness, path):
 
 def test_without_the_token_only_the_probe_answers(harness):
     visitor = visitor_of(harness.app, token="sesame")
-    for path in ("/", "/dead", "/items/1", "/metrics", "/nowhere", "/?token=sesame"):
+    for path in ("/", "/dead", "/items/1", "/metrics", "/nowhere", "/?token=sesame", "/sign-in?token=wrong"):
         response = visitor.get(path)
         assert response.status_code == 401 and "daily" not in response.text
     assert visitor.get("/healthz", headers={"Host": "pod.example"}).text == "ok\n"
@@ -151,4 +159,30 @@ def test_unsafe_settings_are_refused():
     with pytest.raises(ConfigError, match="empty"):
         create_app(App(), token=" ")
     with pytest.raises(ConfigError, match="allowed host"):
-        create_app(App(), allowed_hosts=["https://jobs.example/"])
+        create_app(App(), public=True, allowed_hosts=["https://jobs.example/"])
+
+
+def test_a_mounted_dashboard_takes_the_token_from_the_environment_or_must_be_called_public(harness, monkeypatch):
+    with pytest.raises(ConfigError, match=r"set CRONFAN_WEB_TOKEN.*public=True"):
+        create_app(harness.app)
+    assert Visitor(create_app(harness.app, public=True)).get("/items/1").status_code == 200
+
+    monkeypatch.setenv("CRONFAN_WEB_TOKEN", "sesame")
+    for options in ({}, {"public": True}):
+        visitor = Visitor(create_app(harness.app, **options))
+        for path in ("/items/1", "/api/v1/items/1"):
+            assert [visitor.get(path, headers=headers).status_code for headers in ({}, BEARER)] == [401, 200]
+
+
+def test_a_server_without_a_token_makes_one_and_never_prints_one_that_it_was_given(harness, serve, capsys):
+    serve(harness.app, "sesame")
+    urls, printed = [serve(harness.app, None) for _ in range(2)], []
+    wait_for(lambda: printed.append(capsys.readouterr().out) or "".join(printed).count("\n") >= 2, 60)
+    tokens = dict(re.findall(r"Sign in: (\S+)sign-in\?token=(\w+)", "".join(printed)))
+    assert set(tokens) == set(urls) and len(set(tokens.values())) == 2
+
+    with httpx.Client(base_url=urls[0], follow_redirects=True, trust_env=False, timeout=60) as browser:
+        assert browser.get("items/1").status_code == browser.get("api/v1/status").status_code == 401
+        assert browser.get(f"sign-in?token={tokens[urls[1]]}").status_code == 401
+        assert browser.get(f"sign-in?token={tokens[urls[0]]}").url == urls[0]
+        assert "customer-4711" in browser.get("items/1").text

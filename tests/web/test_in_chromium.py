@@ -52,8 +52,8 @@ def test_find_a_dead_item_retry_its_group_and_see_the_run_turn_green(new_system,
     page.keyboard.type("4711")
     page.keyboard.press("Enter")
     page.get_by_role("link", name="invoices, 2026-08: dead").click()
-    expect(page.locator("details[open] pre")).to_contain_text('raise CardDeclined("the card has expired")')
-    expect(page.locator("details")).to_have_count(3)
+    expect(page.locator("details[open] > pre")).to_contain_text('raise CardDeclined("the card has expired")')
+    expect(page.locator("details.attempt")).to_have_count(3)
 
     # Held back, so that the run ends while its page is open.
     controls.pause(system.app, "invoices")
@@ -71,7 +71,10 @@ def test_find_a_dead_item_retry_its_group_and_see_the_run_turn_green(new_system,
     expect(page.get_by_text("20 of 20 done")).to_be_visible()
     assert system.count("invoices", "done") == 20
 
-    act(page, "Redo", "Redo 20 items")
+    page.get_by_role("link", name="Redo…", exact=True).first.click()
+    expect(page.get_by_role("button", name="Redo 20 items")).to_have_count(0)
+    page.get_by_role("link", name="Read the payloads again").click()
+    page.get_by_role("button", name="Redo 20 items", exact=True).click()
     system.wait_for(lambda: len(system.notes("call")) == 18 + 2 * 4 + 20, every=0.3)
     page.get_by_role("link", name="invoices").first.click()
     expect(page.get_by_role("img", name="Last hour: 40 done, 6 failed")).to_be_visible()
@@ -95,7 +98,7 @@ def hostile():
 
 
 def test_users_text_stays_text_on_a_phone(hostile, serve, new_page):
-    url, page, requests = serve(hostile.app), new_page(viewport={"width": 360, "height": 700}), []
+    url, page, requests = serve(hostile.app, "sesame"), new_page(viewport={"width": 360, "height": 700}), []
     page.on("request", lambda request: requests.append(request.url))
 
     def check():
@@ -105,7 +108,7 @@ def test_users_text_stays_text_on_a_phone(hostile, serve, new_page):
         assert not any(hidden in page.content() for hidden in ("\x1b", "\u202e", "hunter2"))
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
-    page.goto(url)
+    page.goto(f"{url}sign-in?token=sesame")
     page.get_by_role("link", name=f"{SHOWN}: failed").click()
     check()
     for link in ("tbody th a", "text=History of this key", "text=Dead items", "article >> text=items >> nth=0"):
@@ -117,9 +120,9 @@ def test_users_text_stays_text_on_a_phone(hostile, serve, new_page):
     assert all(request.startswith(url) for request in requests)
 
 
-def test_a_group_with_any_text_is_retried_without_javascript(hostile, serve, new_page):
-    page = new_page(java_script_enabled=False)
-    response = page.goto(serve(hostile.app) + "dead")
+def test_a_group_with_any_text_is_retried_without_javascript(hostile, open_page):
+    page = open_page(hostile.app, java_script_enabled=False)
+    response = page.goto("/dead")
     assert response.headers["content-security-policy"].startswith("default-src 'none'")
     page.get_by_role("link", name="Cancel…").click()
     expect(page.get_by_role("heading", name="Cancel 1 item?")).to_be_visible()

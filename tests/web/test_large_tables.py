@@ -5,7 +5,9 @@ import time
 
 import httpx
 import pytest
+from sqlalchemy import text
 
+from tests.connections.kit import apps_engine
 from tests.servers import free_port
 from tests.servers.ports import is_listening
 from tests.support.system import System
@@ -36,8 +38,9 @@ SELECT 1, 'invoices', n::text, state, '{}', CASE WHEN state = 'dead' THEN 'Error
        now(), now(), CASE WHEN state <> 'queued' THEN now() END
 FROM (SELECT n, STATE AS state FROM generate_series(1, :size) n) numbered
 """
+START = "UPDATE cronfan_runs SET state = :state, fanned_out = true, started_at = now()"
 SETTLE = """
-UPDATE cronfan_runs SET phase = 'settled', finished_at = now(), counts =
+UPDATE cronfan_runs SET phase = 'closed', finished_at = now(), counts =
     (SELECT json_object_agg(state, n)::text FROM (SELECT state, count(*) n FROM cronfan_items GROUP BY state) counted)
 """
 
@@ -47,15 +50,18 @@ def load(system, shape, size):
     jobs = system.deploy('for name in ("invoices", "a", "b", "c", "d"): app.job(name)(lambda ctx: None)')
     for job in jobs.values():
         job.run("big")
-    system.sql(ITEMS.replace("STATE", state), {"size": size})
-    system.sql("UPDATE cronfan_runs SET state = :state, fanned_out = true, started_at = now()", {"state": run_state})
-    if run_state != "running":
-        system.sql(SETTLE)
-    system.sql("VACUUM ANALYZE cronfan_items")
+    # Not through cronfan's connections, whose deadline a busy machine misses with a million rows.
+    with apps_engine(system.settings["database_url"], isolation_level="AUTOCOMMIT").connect() as connection:
+        connection.execute(text(ITEMS.replace("STATE", state)), {"size": size})
+        connection.execute(text(START), {"state": run_state})
+        if run_state != "running":
+            connection.execute(text(SETTLE))
+        connection.execute(text("VACUUM ANALYZE cronfan_items"))
     port = free_port()
-    system.start("web", "--port", str(port))
+    system.start("web", "--port", str(port), web_token="sesame")
     system.wait_for(lambda: is_listening(port))
-    return httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+    bearer = {"Authorization": "Bearer sesame"}
+    return httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=bearer, timeout=120, trust_env=False)
 
 
 def reload(client, path):

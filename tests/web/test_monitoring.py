@@ -4,6 +4,7 @@ import subprocess
 from datetime import timedelta
 
 import httpx
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -60,6 +61,7 @@ def promtool(*arguments, stdin=None):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.ci
 def test_every_rule_passes_its_promtool_test():
     promtool("test", "rules", "alerts_test.yml")
     alerts = re.findall(r"alert: (\w+)", (MONITORING / "alerts.yml").read_text())

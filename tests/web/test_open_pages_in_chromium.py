@@ -39,8 +39,8 @@ def test_an_open_attempt_and_the_focus_stay(open_page):
         harness.advance(hours=1)
         repairs.retry(harness.app, Selection("bill"))
         harness.drain()
-        expect(page.locator("details")).to_have_count(2)
-        assert page.locator("details").last.evaluate("each => [each.id, each.open]") == [first, True]
+        expect(page.locator("details.attempt")).to_have_count(2)
+        assert page.locator("details.attempt").last.evaluate("each => [each.id, each.open]") == [first, True]
 
 
 def sign_in(page, name):

@@ -8,8 +8,8 @@ from starlette.routing import Mount
 
 from cronfan import App, Item, Reject
 from cronfan.admin import controls, reports
-from cronfan.store import schema
 from cronfan.store.db.database import Database
+from cronfan.store.schema import formats
 from cronfan_tools.testing import Harness
 from cronfan_tools.web import create_app
 from tests.web.conftest import Visitor, text_of, visitor_of
@@ -33,7 +33,7 @@ def test_the_strip_names_every_outcome(full):
     assert "2026-09-01T01:00:00Z (no run yet): overdue" in labels
     assert "2026-09-01T02:00:00Z (no run yet): owed" in labels
     assert any(label.startswith("3 periods from 2026-08-31T20:30:00Z") and "skipped" in label for label in labels)
-    assert "3 jobs to look at" in text_of(page) and "send-receipt no worker" in text_of(page)
+    assert "4 problems to look at" in text_of(page) and "send-receipt no worker" in text_of(page)
 
 
 def test_mounted_under_a_prefix_every_link_stays_inside_and_works(full):
@@ -105,7 +105,7 @@ def test_an_empty_or_missing_database_says_what_to_do(tmp_path):
     assert "cronfan_database_up 0.0" in visitor.get("/metrics").text
     assert visitor.get("/healthz").text == "ok\n"
     database = Database(app.settings, create=True)
-    schema.migrate(database)
+    formats.migrate(database)
     database.close()
     assert "No jobs yet" in visitor.get("/").text and "Nothing is dead" in visitor.get("/dead").text
     app.database.close()

@@ -12,8 +12,8 @@ from cronfan import App, Item, Retry, Snooze
 from cronfan.admin import amendments
 from cronfan.admin.reports import plain
 from cronfan.admin.status import status
-from cronfan.store import running
-from cronfan.store.tables import leader, workers
+from cronfan.store.items import running
+from cronfan.store.schema.tables import heartbeats, lease
 from cronfan_tools import doctor, terminal
 from cronfan_tools.cli import status_view
 from cronfan_tools.testing import Harness
@@ -41,8 +41,8 @@ def cronfan():
     app.job("summary", after=pdf)(lambda ctx: None)
     with Harness(app) as harness:
         with harness.database.write() as tx:
-            tx.execute(workers.update().values(lease_seconds=3600))
-            tx.execute(leader.update().values(expires_at=tx.now + timedelta(hours=1)))
+            tx.execute(heartbeats.update().values(lease_seconds=3600))
+            tx.execute(lease.update().values(expires_at=tx.now + timedelta(hours=1)))
         yield harness
 
 
@@ -64,7 +64,7 @@ def test_a_failed_source_shows_in_every_view_until_it_is_dismissed(cronfan, caps
     said = views(cronfan.app, capsys)
 
     (problem,) = plain(status(cronfan.app))["jobs"][0]["problems"]
-    assert list(problem) == ["kind", "period", "since", "message", "fix"]
+    assert list(problem) == ["kind", "period", "since", "message", "fix", "origin"]
     assert said.pop("gauge") == {("bill", "failed_run", 1), ("pdf", "failed_run", 1)}
     for view in said.values():
         assert "the CRM is down" in view and "cronfan retry bill --period" in view and "No problems" not in view
@@ -84,7 +84,7 @@ def test_a_failed_source_shows_in_every_view_until_it_is_dismissed(cronfan, caps
 
 def test_no_job_is_ok_without_a_leader(cronfan, capsys):
     with cronfan.database.write() as tx:
-        tx.execute(leader.update().values(expires_at=None))
+        tx.execute(lease.update().values(expires_at=None))
     said = views(cronfan.app, capsys)
     assert said.pop("gauge") == {("", "no_leader", 1)}
     assert all("cronfan scheduler" in view and "No problems" not in view for view in said.values())
@@ -120,7 +120,7 @@ def test_a_run_that_no_worker_takes_promises_no_end():
         assert re.search("about .{1,9} left", text_of(visitor_of(app).get("/jobs/bill/run?period=March")))
         harness.advance(hours=2, outage=True)
         with harness.database.write() as tx:
-            tx.execute(workers.delete())
+            tx.execute(heartbeats.delete())
 
         page = text_of(visitor_of(app).get("/jobs/bill/run?period=March"))
 

@@ -135,7 +135,7 @@ def test_pages_go_back_and_say_where_they_are(open_page):
         for button, first in [("Next", 1), ("Next", 26), ("Previous", 51), ("Previous", 26), ("Next", 1)]:
             expect(page.locator(".pager")).to_contain_text(f"Items {first} to")
             seen.append(page.locator("tbody th").all_inner_texts())
-            page.get_by_role("link", name=button).click()
+            page.get_by_label("Pages").get_by_role("link", name=button).click()
         assert seen[:2] == seen[:2:-1] and len({*seen[0], *seen[1], *seen[2]}) == 60
 
 

@@ -11,6 +11,7 @@ _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAYS_FROM_TODAY = {"yesterday": -1, "today": 0, "tomorrow": 1}
 # Schedules look a little way around a moment, which must not run off the calendar.
 _YEARS = range(1900, 9000)
@@ -37,13 +38,15 @@ _DATE_FORMS = [
         r"(?P<month>[a-z]{3,9})\.?,? (?P<year>\d{4})",
     )
 ]
+_WEEKDAY_FIRST = re.compile(rf"((?:{'|'.join(name[:3] for name in _WEEKDAYS)})[a-z]*)[.,]? (.*\d.*)")
 _EITHER_ORDER = re.compile(r"(\d{1,2})[-/](\d{1,2})[-/](\d{4}|\d\d)", re.ASCII)
 _ISO_WEEK = re.compile(r"(\d{4})-?w(\d\d)(?:-?(\d))?", re.ASCII)
 
 
 def parse_moment(text: str, zone: ZoneInfo, now: datetime) -> datetime:
     """The moment that `text` names, in UTC. Without an offset it is read in `zone`; a bare date is its first moment."""
-    typed = " ".join(text.lower().split())
+    # `cronfan next` follows a time with the period that it covers.
+    typed = re.sub(r" covers \S+$", "", " ".join(text.lower().split()))
     if typed == "now":
         return now.astimezone(UTC)
     clock = _TIME_AT_END.search(typed)
@@ -68,6 +71,8 @@ def parse_moment(text: str, zone: ZoneInfo, now: datetime) -> datetime:
 def precision(text: str) -> Literal["year", "month", "week", "day", "time"] | None:
     """The smallest unit that `text` spells out, or None if it does not look like a date."""
     typed = " ".join(text.lower().split())
+    if " covers " in typed:  # the time of such a line is not that of its period
+        return None
     if typed == "now" or _TIME_AT_END.search(typed):
         return "time"
     if week := _ISO_WEEK.fullmatch(typed):
@@ -81,6 +86,11 @@ def precision(text: str) -> Literal["year", "month", "week", "day", "time"] | No
 
 
 def _date(text: str, typed: str, today: date) -> date:
+    if named := _WEEKDAY_FIRST.fullmatch(typed):
+        day = _date(text, named[2], today)
+        if not (weekday := _WEEKDAYS[day.weekday()]).startswith(named[1]):
+            raise UsageError(f"{text!r} contradicts itself: {day} is a {weekday.title()}")
+        return day
     if typed in _DAYS_FROM_TODAY:
         return today + timedelta(days=_DAYS_FROM_TODAY[typed])
     if week := _ISO_WEEK.fullmatch(typed):

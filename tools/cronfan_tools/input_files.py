@@ -1,10 +1,11 @@
-"""Reading a file or standard input that a command was given."""
+"""Reading what an operator gives: a file, standard input, or a payload."""
 
 import json
 import sys
 from contextlib import nullcontext
 
-from cronfan.errors import CronfanError
+from cronfan.errors import CronfanError, UsageError
+from cronfan.model.json_text import JsonText, compact_json, read_json
 
 MIB = 1024 * 1024
 
@@ -26,3 +27,10 @@ def read_text(file: str, *, max_mib: int, errors: str = "strict") -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise CronfanError(f"Cannot read {name}: line {line} is not UTF-8 text. Save it as UTF-8") from None
+
+
+def parse_payload(source: str, advice: str = "") -> JsonText:
+    try:
+        return JsonText(compact_json(read_json(source)))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The payload is not JSON: {error}. {advice}".rstrip()) from None

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from cronfan import App
 from cronfan.admin.status import JobStatus, Status, status
-from cronfan.store.counting import AtLeast, Cap
+from cronfan.model.caps import AtLeast, Cap
 
 CAP = 20_000
 _RECOUNT_SECONDS = 10

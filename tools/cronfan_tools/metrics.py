@@ -15,8 +15,8 @@ from cronfan.admin import status
 from cronfan.admin.status import JobStatus, Status
 from cronfan.errors import ConfigError, CronfanError
 from cronfan.model.text import error_text
-from cronfan.store import leader
-from cronfan.store.durations import BOUNDS_MS, UNBOUNDED_MS, Histogram
+from cronfan.store.cluster import leases
+from cronfan.store.reports.call_durations import BOUNDS_MS, UNBOUNDED_MS, Histogram
 from cronfan_tools.large_backlogs import QuickStatus
 
 log = logging.getLogger("cronfan.metrics")
@@ -39,7 +39,7 @@ _GAUGES: dict[str, tuple[str, Callable[[JobStatus], float | None]]] = {
         "When a run, or an enqueued item, last succeeded.",
         lambda job: job.last_success.timestamp() if job.last_success else None,
     ),
-    "overdue": ("1 if a period is unfinished past its deadline.", lambda job: job.overdue),
+    "overdue": ("1 if a period is past its deadline, or stuck behind an earlier one.", lambda job: job.overdue),
     "owed_periods": ("Periods that are due and have no run yet.", lambda job: job.owed_periods),
     "outbox_lag_seconds": ("How long the oldest outbox row has been due.", lambda job: job.outbox_lag_seconds or 0),
     "paused": ("1 if the job is paused.", lambda job: job.paused),
@@ -86,7 +86,7 @@ class DatabaseCollector(Collector):
         database = self._app.database
         # Counting may take long, so a quick question comes first, and tells a silent database from a busy one.
         with database.timeout(_ANSWER_SECONDS), database.read() as tx:
-            leader.read(tx)
+            leases.read(tx)
         with database.timeout(_COUNTING_SECONDS):
             return self._status.read(), status.histograms(self._app)
 

@@ -7,7 +7,7 @@ from cronfan.admin.catalog import definition_of
 from cronfan.model.schedules.periods import covered_period
 from cronfan.model.text import utc_text
 from cronfan.sources import key_text
-from cronfan.store import runs
+from cronfan.store.runs import query as runs
 from cronfan_tools.dates import parse_moment, precision
 
 
@@ -19,8 +19,10 @@ def period_key(app: App, job: str, typed: str | None) -> str | None:
     """The key of a period that may be typed as a date, like `March 2026`. Anything else is passed on as it is."""
     if typed is None:
         return None
+    stored = app._stored(job)
+    job = stored._names.stored(job)
     with app.database.read() as tx:
-        definition, now = definition_of(app, tx, job), tx.now
+        definition, now = definition_of(stored, tx, job), tx.now
         if runs.find(tx, job, key_text(typed, "period")):
             return typed
     if definition.timetable is None:

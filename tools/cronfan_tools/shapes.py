@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from cronfan import Amendment, App, Backfill, Gap, Repair, RunReport, StoredItem
-from cronfan.admin import reports
-from cronfan.store.items import Attempt
+from cronfan import Amendment, App, Backfill, Erasure, Gap, Repair, RunReport, StoredItem
+from cronfan.admin import reports, steps
+from cronfan.admin.steps import Relative, Step
+from cronfan.store.items.query import Attempt
 
 Shape = TypeVar("Shape")
 MOST_GROUPS = 5
@@ -21,6 +22,8 @@ class ListedItem(StoredItem):
 @dataclass(frozen=True)
 class FullItem(ListedItem):
     history: list[Attempt]
+    steps: list[Step]
+    parent: Relative | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +50,11 @@ class Repaired(Repair):
 
 @dataclass(frozen=True, kw_only=True)
 class Amended(Amendment):
+    dry_run: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erased(Erasure):
     dry_run: bool
 
 
@@ -92,7 +100,8 @@ def listed_items(app: App, found: Sequence[StoredItem]) -> list[ListedItem]:
     return [extended(ListedItem, item, stale=item.id in stale_ids) for item in found]
 
 
-def full_item(app: App, item_id: int) -> FullItem | None:
-    if (found := reports.item(app, item_id)) is None:
+def full_item(app: App, item_id: int, *, reveal: bool = False) -> FullItem | None:
+    if (found := reports.item(app, item_id, reveal=reveal)) is None:
         return None
-    return extended(FullItem, listed_items(app, found[:1])[0], history=found[1])
+    course = steps.of_item(app, found[0], reveal=reveal)
+    return extended(FullItem, listed_items(app, found[:1])[0], history=found[1], **vars(course))

@@ -6,11 +6,11 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from rich.console import Console, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from cronfan.model.run_states import Counts
 from cronfan.model.text import printable
+from cronfan_tools.columns import Columns
 
 _STATE_STYLES = {
     **dict.fromkeys(("done", "succeeded", "ok"), "green"),
@@ -49,6 +49,8 @@ def block(lines: str, indent: int, style: str = "") -> Text:
 
 def state(name: str, *, stale: bool = False, dismissed: bool = False) -> Text:
     shown = text(name, _STATE_STYLES.get(name, "yellow"))
+    if not (stale or dismissed):
+        return shown
     return Text.assemble(shown, (", stale" if stale else "", "yellow"), (", dismissed" if dismissed else "", "dim"))
 
 
@@ -56,17 +58,14 @@ def cut(value: str, limit: int) -> str:
     return value if len(value) <= limit else value[: limit - 1] + "…"
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:
     """Whole numbers are aligned to the right, and a column of nothing but None is left out."""
     listed = list(rows)
     kept = [index for index in range(len(headers)) if any(row[index] is not None for row in listed)]
-    result = Table(box=None, pad_edge=False, header_style="bold")
-    for index in kept:
-        numbers = all(str(row[index]).replace(",", "").isdigit() for row in listed)
-        result.add_column(headers[index], justify="right" if numbers else "left", overflow="fold", no_wrap=numbers)
-    for row in listed:
-        result.add_row(*(_cell(row[index]) for index in kept))
-    return result
+    numeric = [all(str(row[index]).replace(",", "").isdigit() for row in listed) for index in kept]
+    return Columns(
+        [headers[index] for index in kept], [[_cell(row[index]) for index in kept] for row in listed], numeric
+    )
 
 
 def _cell(value: object) -> Text:

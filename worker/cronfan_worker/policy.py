@@ -4,13 +4,15 @@ Nothing here does I/O or reads a clock. The caller reports what happened, and pa
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 MAX_BATCH = 500
 # Items are claimed ahead for this much work: enough to cover a round trip, and too little to keep from idle workers.
 _AHEAD_SECONDS = 0.1
 _AHEAD_CHARS = 16_000_000
+# For a job with `stop_at`, since what is claimed still runs after a stop.
+_AHEAD_WITH_BUDGET = 24
 # Handlers that take less than this run faster on one thread than on several that compete for the GIL.
 _QUICK_SECONDS = 0.0005
 # While claimed items wait for a thread, the dispatcher checks this often whether they are getting one.
@@ -21,6 +23,8 @@ _GATHER_SECONDS = 0.025
 _STREAM_ITEMS = 4
 # An item that has waited this long for a thread is better off with another worker.
 _PATIENCE_SECONDS = 0.25
+# So many jobs that wait at the same time can share a claim.
+_LEAST_SHARING, _MOST_SHARING = 4, 100
 _REPEAT_WARNING_SECONDS = 300
 _MOST_MESSAGES = 20_000
 
@@ -33,10 +37,14 @@ class _Job:
     """How many of its items may wait for a thread."""
     seconds: float | None = None
     """The estimated time of one call."""
+    has_stream: bool = False
+    """Its items come several at a time, so it needs claims of its own."""
     held: int = 0
     """Claimed and not yet recorded."""
     not_before: float = 0
     claimed_at: float = -math.inf
+    active_at: float = -math.inf
+    """When one of its items was last claimed or finished."""
 
 
 class Policy:
@@ -52,11 +60,13 @@ class Policy:
         warn_after: float,
         now: float,
         priorities: Mapping[str, int] | None = None,
+        with_budget: Collection[str] = (),
     ) -> None:
         self._threads, self._warn_after = threads, warn_after
         self._jobs = {
             name: _Job(may_claim_ahead, (priorities or {}).get(name, 0)) for name, may_claim_ahead in jobs.items()
         }
+        self._with_budget = with_budget
         self._held = 0
         self._active_at = now
         """When an item was last claimed or finished."""
@@ -78,6 +88,21 @@ class Policy:
         # A claim costs a round trip whatever its size, so it waits until half of the items ahead have started.
         return ahead + free if ahead + free >= ahead / 2 else 0
 
+    def sharing_a_claim(self, names: Sequence[str], free: int) -> tuple[list[str], int]:
+        """The first of these jobs, and others like it, of which to claim one item each, and how many at most."""
+        first = self._jobs[names[0]]
+        alike = [
+            name
+            for name in names[:_MOST_SHARING]
+            if (job := self._jobs[name]).may_claim_ahead and not job.has_stream and job.priority == first.priority
+        ]
+        if len(alike) < _LEAST_SHARING or alike[0] != names[0]:
+            return [], 0
+        return alike, self.claim_size(min(alike, key=lambda name: self._jobs[name].ahead), free, 1)
+
+    def saw_stream(self, name: str, has_stream: bool) -> None:
+        self._jobs[name].has_stream = has_stream
+
     def equals(self, names: Sequence[str]) -> int:
         """How many of these jobs, which are in their order, have the first one's priority and so share threads."""
         return sum(self._jobs[name].priority == self._jobs[names[0]].priority for name in names)
@@ -96,10 +121,13 @@ class Policy:
         job.held += count
         self._held += count
         if count:
-            self._active_at = now
+            self._active_at = job.active_at = now
 
     def should_record(self, finished: int, ready: int, now: float) -> bool:
         """While more items are about to run, the finished ones wait a moment, so that they commit together."""
+        if any(self._jobs[name].held for name in self._with_budget):
+            # A failure among them may stop their run, which the next claim must know.
+            return True
         return not ready or finished >= MAX_BATCH or now - self._recorded_at >= _GATHER_SECONDS
 
     def recorded(self, name: str, seconds: Sequence[float | None], payload_chars: int, now: float) -> None:
@@ -110,7 +138,7 @@ class Policy:
         self._recorded_at = now
         times = [each for each in seconds if each is not None]
         if times:
-            self._active_at = now
+            self._active_at = job.active_at = now
         if len(times) < len(seconds):
             job.seconds, job.ahead = None, 0
             return
@@ -120,7 +148,8 @@ class Policy:
         job.ahead = 0
         if job.may_claim_ahead and job.seconds <= _AHEAD_SECONDS:
             by_time = self._threads * _AHEAD_SECONDS / job.seconds
-            job.ahead = int(min(by_time, _AHEAD_CHARS * len(times) / max(payload_chars, 1), MAX_BATCH))
+            most = _AHEAD_WITH_BUDGET if name in self._with_budget else MAX_BATCH
+            job.ahead = int(min(by_time, _AHEAD_CHARS * len(times) / max(payload_chars, 1), most))
 
     def concurrency_freed(self, name: str) -> None:
         self._jobs[name].not_before = 0
@@ -148,18 +177,30 @@ class Policy:
         """Whether the items that wait for a thread should go back to the queue, because every thread stays busy."""
         return free + ready <= 0 and now - oldest_claimed_at > _PATIENCE_SECONDS
 
-    def is_saturated(self, free: int, now: float) -> bool:
-        """Whether every thread is on a long item. Then the process claims nothing and keeps no messages."""
-        return free <= 0 and now - self._active_at > _PATIENCE_SECONDS
+    def is_saturated(self, free: int, now: float, name: str | None = None) -> bool:
+        """Whether every thread is on a long item, or every thread that one job may have.
 
-    def busy_too_long(self, now: float) -> float | None:
+        Then the process claims nothing and keeps no messages, of any job or of that one.
+        """
+        return free <= 0 and now - (self._jobs[name].active_at if name else self._active_at) > _PATIENCE_SECONDS
+
+    def busy_too_long(self, now: float, name: str | None = None) -> float | None:
         """While saturated: for how many seconds no item has finished, if that is worth a warning now."""
-        seconds = now - self._active_at
-        warned = self._active_at < self._warned_at and now - self._warned_at < _REPEAT_WARNING_SECONDS
+        active_at = self._jobs[name].active_at if name else self._active_at
+        seconds = now - active_at
+        warned = active_at < self._warned_at and now - self._warned_at < _REPEAT_WARNING_SECONDS
         return seconds if seconds >= self._warn_after and not warned else None
 
     def warned(self, now: float) -> None:
         self._warned_at = now
+
+
+def free_threads(name: str, busy: Mapping[str, int], threads: int, share: int) -> int:
+    """`free` for one job. `busy` counts each job's items that have a thread or wait for one."""
+    free = threads - sum(busy.values())
+    if share == threads or len(busy) > 1:
+        return free
+    return free - (threads - share) if not busy or name in busy else max(free, threads - share)
 
 
 class Prefetch:
@@ -170,15 +211,15 @@ class Prefetch:
         self.extra = 0
         """How many more items a claim is offered than it may take, because many have been stale."""
         self._batch = batch
-        self._per_message: float = batch
+        self._per_message = batch
 
     @property
     def items(self) -> int:
-        return math.ceil(self.size * self._per_message)
+        return self.size * self._per_message
 
-    def offered(self, items: int, messages: int) -> None:
-        """A batch job's messages are full while it has a backlog, but a trickle comes item by item."""
-        self._per_message = items / messages
+    def offered(self, per_message: int) -> None:
+        """Messages name many items while a quick job or a batch job has a backlog, but a trickle comes item by item."""
+        self._per_message = per_message
 
     def after_claim(self, claimed: int, stale: int) -> bool:
         """Returns whether `size` has changed. Without the extra, each cancelled item would cost a round trip."""
@@ -192,6 +233,8 @@ class Prefetch:
         """Returns whether `size` has changed. A change takes a new consumer, so small differences are ignored."""
         self._needed = calls
         wanted = min(math.ceil((calls * self._batch + self.extra) / self._per_message), _MOST_MESSAGES)
+        # A message that serves many calls is acked only after the last, by when the next must be here.
+        wanted += self._per_message > self._batch
         if self.size / 3 <= wanted <= self.size * 1.5:
             return False
         self.size = wanted

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from cronfan.broker import dead_letters, messages
 from cronfan.model.item_states import ItemState, Lane
-from cronfan.store import backlog, items, jobs, outbox
-from cronfan.store.leader import Term
-from cronfan.store.outbox import OutboxRow
+from cronfan.store.cluster.leases import Term
+from cronfan.store.items import outbox
+from cronfan.store.items import query as items
+from cronfan.store.items.outbox import OutboxRow
+from cronfan.store.jobs import definitions as jobs
+from cronfan.store.reports import backlog
 from cronfan_scheduler.delivery.broker_access import BrokerAccess
 from cronfan_scheduler.watchdog import waiting
 

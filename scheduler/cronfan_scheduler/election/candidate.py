@@ -4,11 +4,13 @@ import logging
 import threading
 
 from cronfan import App
+from cronfan.errors import NewerFormat
 from cronfan.runtime.health import HealthFile
 from cronfan.runtime.processes import new_id
 from cronfan.runtime.reconnect import ThrottledLog
+from cronfan.store.cluster.leases import Term
 from cronfan.store.db.faults import is_lock_timeout
-from cronfan.store.leader import Term
+from cronfan.store.schema import formats
 from cronfan_scheduler.election.definitions import Definitions
 from cronfan_scheduler.election.elector import Elector
 from cronfan_scheduler.election.leadership import Leadership
@@ -35,6 +37,8 @@ class Candidate:
         self._elector = Elector(self._database, holder)
         self._error_log = ThrottledLog(log)
         self._leadership: Leadership | None = None
+        self.refused: NewerFormat | None = None
+        """Why this scheduler must stop."""
         self._withdrawn = threading.Event()
         self._loop = watchdog.start("hold elections", self._hold_elections)
 
@@ -64,6 +68,9 @@ class Candidate:
             pause = self._lease_seconds / 5
             try:
                 self._campaign()
+            except NewerFormat as error:
+                self.refused = error
+                self.withdraw()
             except Exception as error:
                 self._error_log.report("hold an election", error)
                 self._follow(None)
@@ -72,6 +79,8 @@ class Candidate:
         self._stop_leading()
 
     def _campaign(self) -> None:
+        with self._database.read() as tx:
+            formats.refuse_newer(tx)
         # This comes first, so that no term begins to plan by definitions that a restore has brought back.
         self._review_definitions()
         term = self._elector.campaign()

@@ -1,11 +1,11 @@
 """Keeping the stored jobs as the last scheduler to start defined them. Standbys do this too."""
 
 import logging
-from collections.abc import Mapping
 from datetime import datetime
 
-from cronfan.model.definition import Definition
-from cronfan.store import jobs, leader, upgrades
+from cronfan import App
+from cronfan.engine import defining
+from cronfan.store.cluster import leases
 from cronfan.store.db.database import Database
 from cronfan.store.db.transaction import Tx
 
@@ -13,8 +13,9 @@ log = logging.getLogger("cronfan.scheduler")
 
 
 class Definitions:
-    def __init__(self, definitions: Mapping[str, Definition]) -> None:
-        self._definitions = definitions
+    def __init__(self, app: App) -> None:
+        self._coded = self.app = app
+        """Under its stored names, once they are stored."""
         self._version: datetime | None = None
 
     def store(self, database: Database) -> None:
@@ -23,15 +24,12 @@ class Definitions:
     def review(self, database: Database) -> None:
         """Store them again if a restore has taken them back, but never over those of a scheduler that started later."""
         with database.read() as tx:
-            stored = leader.jobs_defined_at(tx)
-            # A leader of the previous release does not know which jobs must be kept from it.
-            holds_are_due = upgrades.old_leader_leaves_holds(tx)
+            stored = leases.jobs_defined_at(tx)
         if self._version and (stored is None or stored < self._version):
             self.store(database)
             log.warning("The database had forgotten this scheduler's job definitions, which are now stored again")
-        elif holds_are_due:
-            database.transact(upgrades.review_holds)
 
     def _define(self, tx: Tx) -> datetime:
-        jobs.define(tx, self._definitions)
-        return leader.mark_jobs_defined(tx, self._version)
+        self.app = self._coded._settle(tx, current=True)
+        defining.define(tx, self.app.definitions(), self.app.revisions)
+        return leases.mark_jobs_defined(tx, self._version)

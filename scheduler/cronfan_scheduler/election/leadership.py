@@ -6,15 +6,19 @@ from collections.abc import Callable
 from functools import partial
 
 from cronfan import App
+from cronfan.alerts.watch import Watch
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import loose_ends
-from cronfan.store.leader import Term
+from cronfan.store.cluster.leases import Term
+from cronfan.store.reports import leader_work
+from cronfan.store.reports.leader_work import Duty
 from cronfan_scheduler.delivery import reconciler
+from cronfan_scheduler.election.wakeups import Wakeups
 from cronfan_scheduler.fan_out.scanners import Scanners
 from cronfan_scheduler.maintenance import pruner
 from cronfan_scheduler.maintenance.reporter import Reporter
 from cronfan_scheduler.maintenance.rescuer import Rescuer
-from cronfan_scheduler.runs import PASSES
+from cronfan_scheduler.runs import RUN_PASSES
+from cronfan_scheduler.runs.intake import take_in
 from cronfan_scheduler.watchdog import Watchdog, waiting
 
 log = logging.getLogger("cronfan.scheduler")
@@ -33,19 +37,31 @@ class Leadership:
         self.term, self._watchdog = term, watchdog
         self._settings = term.database.settings
         self._error_log = ThrottledLog(log)
+        self._take_in = partial(take_in, app=app)
         self._scanners = Scanners(app, app_reference, term)
         priorities = {name: definition.priority for name, definition in app.definitions().items()}
         lowest = min(priorities.values(), default=0)
         self._urgent = frozenset(name for name, priority in priorities.items() if priority > lowest)
-        self._closers: list[Callable[[], object]] = [self._scanners.close]
+        self._alerts = Watch(app, term.database, term.write, term.ended)
+        self._wakeups = Wakeups(term)
+        self._closers: list[Callable[[], object]] = [self._wakeups.wake_all, self._scanners.close]
 
     def start(self) -> None:
         lease = self._settings.lease_seconds
-        self._every(self._settings.poll_seconds, "advance runs", self._advance_runs)
+        sleep_for = self._wakeups.sleep_for
+        # Linux kills the sources' processes when this thread ends, which must not cut their lifespans short.
+        until_runs = sleep_for(Duty.RUNS, self._scanners.need_tending)
+        self._after(until_runs, "advance runs", self._advance_runs, at_end=self._scanners.close)
+        self._after(sleep_for(Duty.INTAKE), "take in items", partial(self._until_done, self._take_in))
+        until_next_poll = partial(self._pause, self._settings.poll_seconds)
+        self._after(until_next_poll, "look for work", self._wakeups.look, at_end=self._wakeups.close)
         self._every(lease / 6, "rescue items", Rescuer(self.term).rescue)
-        self._every(_PRUNE_SECONDS, "prune items", self._prune)
+        self._every(_PRUNE_SECONDS, "prune items", partial(self._until_done, pruner.prune))
         # The first look waits, since all that fell due without a leader seems stalled until the first passes are over.
         self._every(lease, "report problems", Reporter(self.term.database).report, first_after=lease)
+        if self._alerts.is_wanted:
+            self._closers.append(self._alerts.close)
+            self._every(lease, "tell of problems", self._alerts.look_as_leader)
         if self._settings.broker_url:
             self._start_broker_duties()
         else:
@@ -63,10 +79,13 @@ class Leadership:
         from cronfan_scheduler.delivery.sweeper import Sweeper
 
         term, lease = self.term, self._settings.lease_seconds
-        self._watchdog.start("relay items", Relay(term, term.ended, lambda job: job not in self._urgent).run)
+        relays = {"relay items": Relay(term, term.ended, lambda job: job not in self._urgent)}
         if self._urgent:
             # Otherwise their items would wait for the broker to confirm a whole batch of a lesser job.
-            self._watchdog.start("relay urgent items", Relay(term, term.ended, self._urgent.__contains__).run)
+            relays["relay urgent items"] = Relay(term, term.ended, self._urgent.__contains__)
+        for doing, relay in relays.items():
+            sleep = self._wakeups.sleep_for(Duty.RELAY, relay.is_disconnected, relay.wake)
+            self._watchdog.start(doing, partial(relay.run, sleep))
         # Not the relay's connection, which an alarm on the broker blocks.
         for_reconciler, for_sweeper = (
             BrokerAccess(self._settings, "reconciler"),
@@ -83,6 +102,22 @@ class Leadership:
                 next_at = time.monotonic() + seconds
                 self._try(doing, duty)
                 self._pause(max(next_at - time.monotonic(), min(seconds, _BUSY_PAUSE_SECONDS)))
+
+        self._watchdog.start(doing, repeat)
+
+    def _after(
+        self,
+        sleep: Callable[[], object],
+        doing: str,
+        duty: Callable[[], object],
+        at_end: Callable[[], None] | None = None,
+    ) -> None:
+        def repeat() -> None:
+            while not self.term.ended.is_set():
+                self._try(doing, duty)
+                sleep()
+            if at_end:
+                at_end()
 
         self._watchdog.start(doing, repeat)
 
@@ -103,8 +138,8 @@ class Leadership:
         busy_until = 0.0
         while True:
             with self.term.database.read() as tx:
-                work = loose_ends.leaders_work(tx)
-            passes = PASSES if work.for_passes else ()
+                work = leader_work.leaders_work(tx)
+            passes = RUN_PASSES if work.for_passes else ()
             results = [self._try(doing, partial(step, self.term, self._error_log)) for doing, step in passes]
             results.append(self._try("fan out", partial(self._scanners.tend, None if any(work) else [])))
             if any(results):
@@ -112,6 +147,6 @@ class Leadership:
             if time.monotonic() >= busy_until or not self._pause(_BUSY_PAUSE_SECONDS):
                 return
 
-    def _prune(self) -> None:
-        while pruner.prune(self.term, self._error_log) and self._pause(_BUSY_PAUSE_SECONDS):
+    def _until_done(self, step: Callable[[Term, ThrottledLog], int]) -> None:
+        while step(self.term, self._error_log) and self._pause(_BUSY_PAUSE_SECONDS):
             pass

@@ -1,6 +1,5 @@
 """Calling a source, and cutting what it gives into pages."""
 
-import asyncio
 import contextvars
 import inspect
 import signal
@@ -10,7 +9,9 @@ from typing import Any
 
 from cronfan import Item, Job, Scan
 from cronfan.errors import InvalidItem
-from cronfan.store import keyset
+from cronfan.model.exception_groups import decisive
+from cronfan.runtime import event_loop
+from cronfan.store.intake import keyset
 from cronfan_scheduler.fan_out.page_buffer import Page, PageBuffer
 
 PAGE_ITEMS = 1000
@@ -48,7 +49,7 @@ def read_pages(
     except GeneratorExit:
         raise
     except BaseException as raised:
-        error = raised
+        error = decisive(raised)
     finally:
         with buffer.lock:
             buffer.closed.set()
@@ -73,23 +74,14 @@ def _within(seconds: float, items: Iterator[Any]) -> Iterator[Any]:
 def _items(job: Job[Any], scan: Scan) -> Iterator[Any]:
     assert job._source is not None
     listed = job._source(scan)
-    if inspect.iscoroutine(listed):
-        listed = asyncio.run(listed)
+    if inspect.isawaitable(listed):
+        listed = event_loop.run(listed)
     grouped = bool(job.definition.per_group)
     listed = job._app._as_items(listed, scan.after, PAGE_ITEMS, grouped=grouped)
     if keyset.is_query(listed):
         listed = keyset.page_through(scan.session, listed, scan.after, PAGE_ITEMS, grouped=grouped)
     elif isinstance(listed, AsyncIterator):
-        listed = _from_async(listed)
+        listed = event_loop.iterate(listed)
     elif not isinstance(listed, Iterable):
         raise InvalidItem(f"a source returns a select() or yields items, but this one returned {type(listed).__name__}")
     yield from listed
-
-
-def _from_async(items: AsyncIterator[Any]) -> Iterator[Any]:
-    async def following() -> Any:
-        return await anext(items, runner)
-
-    with asyncio.Runner() as runner:
-        while (item := runner.run(following())) is not runner:
-            yield item

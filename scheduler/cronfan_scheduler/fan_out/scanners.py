@@ -5,6 +5,7 @@ import json
 import logging
 import signal
 import socket
+import subprocess
 import threading
 import time
 from dataclasses import dataclass
@@ -13,8 +14,8 @@ from cronfan import App
 from cronfan.errors import CronfanError
 from cronfan.runtime.processes import describe_exit, spawn
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import runs
-from cronfan.store.leader import Term
+from cronfan.store.cluster.leases import Term
+from cronfan.store.runs import query as runs
 from cronfan_scheduler.fan_out.scan import begin_scan, fail_scan
 from cronfan_scheduler.fan_out.turns import Turns
 
@@ -27,6 +28,8 @@ _NOTICE_SECONDS = 2
 _SPARE_SECONDS = 30
 # A process that started, or began its scan, this recently is likely to be free soon.
 _SOON_SECONDS = 2
+# How long an idle process gets to end the app's lifespans.
+_LIFESPAN_SECONDS = 2
 
 
 @dataclass
@@ -57,7 +60,13 @@ class _Scanner:
         with contextlib.suppress(OSError):
             self._socket.sendall(json.dumps([scan.run_id, scan.token]).encode() + b"\n")
 
-    def end(self) -> None:
+    def end(self, grace: float) -> None:
+        """A process that is reading a source, or still starting, gets no grace."""
+        self.listen()
+        if grace and self.ready:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                self._socket.shutdown(socket.SHUT_WR)
+                self.process.wait(grace)
         self.process.kill()
         self.process.wait()
         self._socket.close()
@@ -73,9 +82,15 @@ class Scanners:
         self._turns = Turns(self._most, app.settings.lease_seconds / 3)
         self._scanners: list[_Scanner] = []
         self._error_log = ThrottledLog(log)
+        self._grace = _LIFESPAN_SECONDS if app._lifespans else 0
         self._closed = False
         self._spawn_from = 0.0
         self._starting = threading.Lock()
+
+    def need_tending(self) -> bool:
+        """False while just the warm process is there, ready and alive. Any thread may ask."""
+        at_rest = [scanner.ready and scanner.process.poll() is None for scanner in list(self._scanners)]
+        return bool(self._jobs) and at_rest != [True]
 
     def tend(self, wanted: list[tuple[int, str, bool]] | None = None) -> bool:
         """Returns whether a scan has just begun, or is about to. `wanted` is `runs.fanning_out`, if it is known."""
@@ -143,8 +158,8 @@ class Scanners:
     def close(self) -> None:
         with self._starting:
             self._closed = True
-        for scanner in list(self._scanners):
-            scanner.end()
+            for scanner in list(self._scanners):
+                scanner.end(self._grace)
 
     def _collect(self) -> None:
         for scanner in list(self._scanners):
@@ -174,5 +189,5 @@ class Scanners:
                 self._remove(spare)
 
     def _remove(self, scanner: _Scanner) -> None:
-        scanner.end()
+        scanner.end(self._grace)
         self._scanners.remove(scanner)

@@ -4,8 +4,8 @@ import logging
 
 from cronfan.admin.survey import survey
 from cronfan.model import problems
+from cronfan.model.caps import Cap
 from cronfan.model.problems import Kind
-from cronfan.store.counting import Cap
 from cronfan.store.db.database import Database
 
 log = logging.getLogger("cronfan.scheduler")

@@ -3,11 +3,12 @@
 import logging
 from datetime import datetime, timedelta
 
+from cronfan.engine import releasing
+from cronfan.engine.outcomes import Outcome
 from cronfan.model.item_states import endings_after_loss
-from cronfan.store import workers
-from cronfan.store.leader import Term
-from cronfan.store.outcomes import Outcome
-from cronfan.store.workers import Worker
+from cronfan.store.cluster import workers
+from cronfan.store.cluster.leases import Term
+from cronfan.store.cluster.workers import Worker
 
 log = logging.getLogger("cronfan.scheduler")
 
@@ -41,6 +42,6 @@ class Rescuer:
             if worker is None or not worker.silent(now):
                 return False
             endings = endings_after_loss(worker.threads)
-            count = workers.retire(tx, worker, lambda item_id, token: Outcome(item_id, token, next(endings), error))
+            count = releasing.retire(tx, worker, lambda item_id, token: Outcome(item_id, token, next(endings), error))
         log.warning("Gave up the silent worker %s, and took back its %d items", worker.name, count)
         return True

@@ -2,7 +2,7 @@
 
 from cronfan.errors import UsageError
 from cronfan.model.text import storable
-from cronfan.store.audit import Actor
+from cronfan.store.reports.audit import Actor
 
 __all__ = ["Actor", "actor"]
 

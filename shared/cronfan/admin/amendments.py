@@ -3,25 +3,36 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cronfan.admin.actors import Actor, actor
-from cronfan.admin.catalog import Catalog, definition_of, lock_job, run_of
-from cronfan.admin.repairs import carry_out, pruned_error
+from cronfan.admin.catalog import Catalog, by_any_name, definition_of, lock_job, run_of
+from cronfan.admin.repairs import carry_out, check_refresh, children_given_up, pruned_error, refuse_erased
 from cronfan.admin.reports import Selection, item_filter
+from cronfan.engine import awaiting, following, intake, waiting
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.model.item_states import ItemState
 from cronfan.model.options import Named
-from cronfan.model.run_states import RunState
-from cronfan.store import audit, inserts, items, links, new_inputs, pipelines, repairs, run_transitions, runs, upgrades
+from cronfan.model.payloads import PayloadCodec
+from cronfan.model.run_states import RunState, Stage
 from cronfan.store.db.transaction import Tx
-from cronfan.store.items import Filter
-from cronfan.store.links import Link
-from cronfan.store.repairs import Action, Request
-from cronfan.store.runs import NO_RUN, Run
+from cronfan.store.items import inserts, stale_inputs
+from cronfan.store.items import query as items
+from cronfan.store.items.gathers import is_run
+from cronfan.store.items.query import Filter
+from cronfan.store.jobs import definitions as jobs
+from cronfan.store.jobs import links
+from cronfan.store.reports import audit
+from cronfan.store.runs import approvals, repairs, result_reads
+from cronfan.store.runs import query as runs
+from cronfan.store.runs import transitions as run_transitions
+from cronfan.store.runs.query import NO_RUN, Run
+from cronfan.store.runs.repairs import Action, Request
 
 Followers = str | Named | Collection[str | Named] | None
 """Jobs or their names, or else "all" or "none"."""
+# The items of one source are alike, so this many show whether its payloads hold more than keys.
+_SAMPLE = 100
 
 
 @dataclass(frozen=True)
@@ -46,14 +57,18 @@ class Amendment:
     """If any are named, the repair is stored and begins when their runs have succeeded."""
     unmatched: list[str] = field(default_factory=list)
     """The keys that were named and matched no item."""
+    must_say_refresh: bool = False
+    """The payloads hold more than their keys, so the redo needs to be told whether to read them again."""
 
 
+@by_any_name
 def redo(
     catalog: Catalog,
     selection: Selection,
     *,
     followers: Followers = None,
     everything: bool = False,
+    refresh: bool | None = None,
     dry_run: bool = False,
     by: Actor | None = None,
 ) -> Amendment:
@@ -62,32 +77,41 @@ def redo(
         match = item_filter(catalog, tx, selection)
         _check_redo(tx, match, everything)
         request = Request(Action.REDO, match, tuple(ItemState) if match.stale else (ItemState.DONE,))
-        request = replace(request, followers=tuple(sorted(_named(tx, match.job, followers))))
+        request = replace(request, followers=tuple(sorted(_named(catalog, tx, match.job, followers))))
+        request = replace(request, refresh=refresh)
+        refuse_erased(tx, match, request.states)
+        must_say = _check_refresh(catalog, tx, request)
         for name in (match.job, *request.followers):
             if definition_of(catalog, tx, name).ordered:
                 raise UsageError(
                     f"The job {name!r} is ordered, and a redone item would run after later ones of its group"
                 )
         counts, found = _reach(tx, request)
-        if len(counts) > 1 and not everything and not match.stale:
+        if len(counts) > 1 and not (everything or match.stale or match.children_in):
             raise UsageError(f"That matches done items in {len(counts)} periods. Name one with --period, or add --all")
-        consequences = _consequences(tx, request, [found.get(run_id) for run_id in counts])
+        consequences = _consequences(tx, request, [found.get(run_id, run_id) for run_id in counts])
         waits_for = _open_parents(tx, runs.get(tx, match.run_id)) if match.run_id else []
         unmatched = items.unmatched_keys(tx, match, request.states)
     periods = sorted(run.period.key for run in found.values())
-    done = Amendment(counts.total(), periods, consequences, waits_for, unmatched)
+    done = Amendment(counts.total(), periods, consequences, waits_for, unmatched, must_say)
     if dry_run:
         return done
+    if must_say:
+        raise UsageError(
+            f"The payloads of {match.job} hold more than their keys, and its source may have changed since. Say "
+            "--refresh (refresh=True) to read them again, or --no-refresh (refresh=False) to repeat them as stored"
+        )
     if followers is None and (ran := [each for each in consequences if each.effect == "stale" and each.items]):
         raise UsageError(
             f"{', '.join(each.job for each in ran)} already ran for some of these items. Say which followers to "
             "redo as well, with --followers NAMES, all or none; the others become stale. --dry-run shows each choice"
         )
-    options = {"all": everything, "followers": None if followers is None else request.followers}
+    options = {"all": everything, "refresh": refresh, "followers": None if followers is None else request.followers}
     count, running = carry_out(catalog, request, by, options, lambda tx: _prepare(tx, match))
     return replace(done, items=done.items if waits_for else count + running)
 
 
+@by_any_name
 def rescan(catalog: Catalog, job: str, period: str, *, dry_run: bool = False, by: Actor | None = None) -> Amendment:
     """Have the leader read the source again, and add the keys that are new."""
     with catalog.database.read() as tx:
@@ -104,8 +128,10 @@ def rescan(catalog: Catalog, job: str, period: str, *, dry_run: bool = False, by
     return done
 
 
-def add_item(catalog: Catalog, tx: Tx, batch: inserts.Batch, period: str, by: Actor | None = None) -> tuple[int, bool]:
-    """Add one item to a run, unless it has the key. Returns the item's id, and whether it is new."""
+def add_item(
+    catalog: Catalog, tx: Tx, batch: inserts.Batch, period: str, codec: PayloadCodec | None, by: Actor
+) -> inserts.Stored:
+    """Add one item to a run, unless it has the key. `codec` is as for `intake.add`."""
     ((key, _),) = batch.rows
     run = runs.get(tx, run_of(tx, batch.job, definition_of(catalog, tx, batch.job), period).id, lock=True)
     _refuse_pruned(tx, run)
@@ -114,39 +140,63 @@ def add_item(catalog: Catalog, tx: Tx, batch: inserts.Batch, period: str, by: Ac
         raise UsageError(
             f"The run of {run.job} for {run.period.key} has not started yet, so nothing can be added to it"
         )
-    created, ids = inserts.add_or_find(tx, replace(batch, run_id=run.id))
-    if created:
-        pipelines.revive(tx, run)
-        audit.add(tx, by or actor(), "enqueue", run.job, run.period.key, {"keys": [key]}, 1)
-    return ids[key], bool(created)
+    if run.gate and run.life.stage is Stage.SCANNING:
+        raise UsageError(
+            f"The run of {run.job} for {run.period.key} has not passed its canary yet, so nothing can be added to it"
+        )
+    (stored,) = intake.add(tx, replace(batch, run_id=run.id), codec)
+    if stored.created:
+        following.revive(tx, run)
+        audit.add(tx, by, "enqueue", run.job, run.period.key, {"keys": [key]}, 1)
+    return stored
 
 
+@by_any_name
 def dismiss(catalog: Catalog, job: str, period: str | None, *, by: Actor | None = None) -> list[str]:
-    """Accept a failed or stale run as it is, or without a period the job's stale enqueued items.
+    """Accept a failed or stale run as it is, or without a period the job's stale enqueued items and its removal.
 
-    Returns what was accepted: `failed_run`, `stale`, both or neither.
+    Returns what was accepted: any of `failed_run`, `stale`, `orphaned`, `needs_approval` for items that are declined,
+    and `stalled` for a wait that is ended: a follower's, which skips the period, or that of a cancelled run's readers.
     """
     who = by or actor()
 
     def accept(tx: Tx) -> list[str]:
         definition = lock_job(catalog, tx, job)
+        if period is not None and (parent := waiting.awaited_run(tx, job, period)):
+            following.skip(tx, job, parent.gap, following.DISMISSED, wait=True)
+            audit.add(tx, who, "dismiss", job, period, {"problems": ["stalled"]})
+            return ["stalled"]
         run = None if period is None else run_of(tx, job, definition, period)
         for each in repairs.of_job(tx, job):
             if each.deferred and run and each.request.match.run_id == run.id:
                 repairs.remove(tx, each.id)
         run = run and runs.get(tx, run.id, lock=True)
-        stale_items, kinds = new_inputs.dismiss(tx, job, run.id if run else NO_RUN), []
+        stale_items, kinds = stale_inputs.dismiss(tx, job, run.id if run else NO_RUN), []
         if stale_items or (run and run.stale_since):
             run = run and run_transitions.mark_fresh(tx, run)
             kinds.append("stale")
         if run and run.state is RunState.FAILED and not run.dismissed_at:
-            pipelines.dismiss_failure(tx, run)
+            following.dismiss_failure(tx, run)
             kinds.insert(0, "failed_run")
+        elif run and run.state is RunState.CANCELLED and not run.dismissed_at and _is_waited_for(tx, run):
+            following.dismiss_failure(tx, run)
+            kinds.insert(0, "stalled")
+        if run and approvals.answer(tx, run.id, approvals.Answer.DECLINED):
+            kinds.append("needs_approval")
+        if run is None and (stored := jobs.locked(tx, job)).orphaned and stored.next_at:
+            jobs.stop_expecting(tx, job)
+            kinds.append("orphaned")
         if kinds:
             audit.add(tx, who, "dismiss", job, run.period.key if run else None, {"problems": kinds}, stale_items)
         return kinds
 
     return catalog.database.transact(accept)
+
+
+def _is_waited_for(tx: Tx, run: Run) -> bool:
+    """Whether a reader waits for its results, or for those of a run that it feeds."""
+    awaited = runs.by_id(tx, {run_id for _, run_id in result_reads.waiting(tx)}).values()
+    return any(each.period.key == run.period.key and each.job in links.fed_jobs(tx, run.job) for each in awaited)
 
 
 def _check_redo(tx: Tx, match: Filter, everything: bool) -> None:
@@ -158,10 +208,28 @@ def _check_redo(tx: Tx, match: Filter, everything: bool) -> None:
         raise UsageError(f"The runs of {match.job} are stale as a whole, so name one with --period instead of --stale")
     if match.run_id:
         _refuse_pruned(tx, runs.get(tx, match.run_id))
-    if old := upgrades.old_processes(tx):
-        raise UsageError(
-            f"{old[0]} runs the previous release, which would reuse the old idempotency keys. Stop it first"
-        )
+
+
+def _check_refresh(catalog: Catalog, tx: Tx, request: Request) -> bool:
+    """Returns whether the caller has yet to say if the payloads are to be read again."""
+    match, has_source = request.match, definition_of(catalog, tx, request.match.job).has_source
+    if request.refresh:
+        check_refresh(catalog, tx, match)
+        if has_source and not match.run_id and items.positions(tx, replace(match, run_id=NO_RUN), request.states, 1):
+            raise UsageError("Some of these items were enqueued, and so have no source to read. Name a --period")
+        if has_source and match.run_id:
+            _refuse_cancelled(runs.get(tx, match.run_id))
+    if request.refresh is not None or not has_source:
+        return False
+    newest = [item_id for run_id, item_id in items.positions(tx, match, request.states, _SAMPLE) if is_run(run_id)]
+    return not all(item.payload is None or _says_only(item.payload, item.key) for item in items.load(tx, newest))
+
+
+def _says_only(payload: object, key: str) -> bool:
+    """Whether the payload holds nothing but the key, as `4711` or `{"id": 4711}` does."""
+    if isinstance(payload, dict | list):
+        return all(_says_only(part, key) for part in (payload.values() if isinstance(payload, dict) else payload))
+    return str(payload) == key
 
 
 def _prepare(tx: Tx, match: Filter) -> bool:
@@ -173,7 +241,7 @@ def _prepare(tx: Tx, match: Filter) -> bool:
 
 
 def _refuse_pruned(tx: Tx, run: Run) -> None:
-    if pruned := pipelines.first_pruned(tx, run):
+    if pruned := following.first_pruned(tx, run):
         raise pruned_error(run, pruned)
 
 
@@ -187,29 +255,42 @@ def _refuse_cancelled(run: Run) -> None:
 
 def _open_parents(tx: Tx, run: Run) -> list[str]:
     """A run that reads whole runs of others is of no use to repeat before they have ended."""
-    return [] if run.parent_run_id else [parent.job for parent in pipelines.parents(tx, run) if parent.life.is_open]
+    inputs = [] if run.parent_run_id else [*following.parents(tx, run), *awaiting.shorter_runs(tx, run)]
+    return list(dict.fromkeys(each.job for each in inputs if each.life.is_open))
 
 
 def _reach(tx: Tx, request: Request) -> tuple[Counter[int], dict[int, Run]]:
     """How many items the redo matches in each run that can still be repaired, and those runs."""
-    counts = items.count_by_run(tx, request.match, request.states)
-    found = {run.id: run for run in runs.by_id(tx, counts).values() if not pipelines.first_pruned(tx, run)}
-    return Counter({run_id: n for run_id, n in counts.items() if run_id in found or run_id == NO_RUN}), found
+    counts = items.count_by_run(tx, request.match, request.states, items.NOT_ERASED)
+    counts -= children_given_up(tx, request.match, counts)
+    found = {run.id: run for run in runs.by_id(tx, counts).values() if not following.first_pruned(tx, run)}
+    return Counter({run_id: n for run_id, n in counts.items() if run_id in found or not is_run(run_id)}), found
 
 
-def _downstream(tx: Tx, job: str) -> Iterator[Link]:
-    for link in links.from_parent(tx, job):
-        yield link
-        yield from _downstream(tx, link.follower)
+class _Way(NamedTuple):
+    parent: str
+    follower: str
+    each: bool
+    longer: bool
+    """The follower's periods hold those of the job that is repaired."""
 
 
-def _named(tx: Tx, job: str, followers: Followers) -> set[str]:
+def _downstream(tx: Tx, job: str, *, longer: bool = False) -> Iterator[_Way]:
+    ways = [_Way(job, link.follower, link.each, longer) for link in links.from_parent(tx, job)]
+    ways += [_Way(job, name, each=False, longer=True) for name in jobs.definition_or_default(tx, job).awaited_by]
+    for way in ways:
+        yield way
+        yield from _downstream(tx, way.follower, longer=way.longer)
+
+
+def _named(catalog: Catalog, tx: Tx, job: str, followers: Followers) -> set[str]:
     if followers is None or followers == "none":
         return set()
     if followers == "all":
         return links.fed_jobs(tx, job) - {job}
     listed = [followers] if isinstance(followers, str | Named) else followers
-    named, downstream = {each.name if isinstance(each, Named) else each for each in listed}, list(_downstream(tx, job))
+    named = {catalog._names.stored(each.name if isinstance(each, Named) else each) for each in listed}
+    downstream = list(_downstream(tx, job))
     for name in sorted(named):
         if not (ways := [link for link in downstream if link.follower == name]):
             known = sorted({link.follower for link in downstream})
@@ -220,16 +301,17 @@ def _named(tx: Tx, job: str, followers: Followers) -> set[str]:
     return named
 
 
-def _consequences(tx: Tx, request: Request, redone: Iterable[Run | None]) -> list[Consequence]:
-    """`redone` has None for the job's enqueued items."""
+def _consequences(tx: Tx, request: Request, redone: Iterable[Run | int]) -> list[Consequence]:
+    """`redone` has a number for items that are in no run: their `run_id`."""
     job, attempted, outdated = request.match.job, Counter[str](), set()
     fed, downstream = links.fed_jobs(tx, job), list(_downstream(tx, job))
-    for run in redone:
-        match = replace(request.match, run_id=run.id if run else NO_RUN)
-        for name in {link.follower for link in downstream}:
-            follower = run and runs.find(tx, name, run.period.key)
+    for each in redone:
+        run, own_id = (each, each.id) if isinstance(each, Run) else (None, each)
+        match = replace(request.match, run_id=own_id)
+        for name, longer in {link.follower: link.longer for link in downstream}.items():
+            follower = run and (awaiting.holding(tx, name, run) if longer else runs.find(tx, name, run.period.key))
             if name in fed and (follower or not run):
-                run_id = follower.id if follower else NO_RUN
+                run_id = follower.id if follower else own_id
                 attempted[name] += items.count_attempted_followers(tx, match, request.states, name, run_id)
             elif follower and follower.life.started:
                 outdated.add(name)
@@ -246,7 +328,7 @@ def _consequences(tx: Tx, request: Request, redone: Iterable[Run | None]) -> lis
 
 
 def _consequences_of_adding(tx: Tx, run: Run) -> Iterator[Consequence]:
-    for follower in pipelines.followers(tx, run, lock=False):
+    for follower in (*following.followers(tx, run, lock=False), *awaiting.longer_runs(tx, run)):
         if follower.parent_run_id is not None:
             yield Consequence(follower.job, "follows", 0)
             yield from _consequences_of_adding(tx, follower)

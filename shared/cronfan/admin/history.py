@@ -4,19 +4,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from cronfan.admin.catalog import Catalog, definition_of
+from cronfan.admin.catalog import Catalog, by_any_name, definition_of
 from cronfan.admin.status import owed_gaps
+from cronfan.engine import waiting
 from cronfan.model import causes
 from cronfan.model.gaps import Gap
 from cronfan.model.item_states import ItemState
 from cronfan.model.run_states import Counts
-from cronfan.model.wording import skip_reason
+from cronfan.model.wording import counted, period_range, skip_reason
 from cronfan.sources import key_text
-from cronfan.store import audit, inserts, items, links, new_inputs, runs, skips, waiting
-from cronfan.store.audit import AuditEntry
 from cronfan.store.db.transaction import Tx
-from cronfan.store.items import Attempt, StoredItem
-from cronfan.store.runs import NO_RUN, Run
+from cronfan.store.items import inserts, stale_inputs
+from cronfan.store.items import query as items
+from cronfan.store.items.query import Attempt, StoredItem
+from cronfan.store.jobs import links
+from cronfan.store.reports import audit
+from cronfan.store.reports.audit import AuditEntry
+from cronfan.store.runs import folded, skips
+from cronfan.store.runs import query as runs
+from cronfan.store.runs.query import NO_RUN, Run
 
 DEFAULT_LIMIT = 1000
 
@@ -41,15 +47,17 @@ class HistoryEntry:
 Dated = tuple[datetime, HistoryEntry]
 
 
+@by_any_name
 def history(catalog: Catalog, job: str, key: object, *, limit: int = DEFAULT_LIMIT) -> list[HistoryEntry]:
     """The newest `limit` entries, newest first."""
     return [entry for _, entry in dated_history(catalog, job, key, limit)]
 
 
+@by_any_name
 def dated_history(catalog: Catalog, job: str, key: object, limit: int) -> list[Dated]:
     with catalog.database.survey() as tx:
         definition_of(catalog, tx, job)
-        dated = [*_of_runs(tx, job, key_text(key), limit), *_skipped(tx, job, limit)]
+        dated = [*_of_runs(tx, job, key_text(key), limit), *_skipped(tx, job, limit), *_folded(tx, job, limit)]
         dated += [
             (wait.period.scheduled_at, HistoryEntry(wait.period.key, "owed", note=_waits_for(wait.parents)))
             for wait in waiting.of_job(tx, job)
@@ -62,6 +70,7 @@ def dated_history(catalog: Catalog, job: str, key: object, limit: int) -> list[D
     return sorted(dated, key=lambda pair: pair[0].timestamp(), reverse=True)[:limit]
 
 
+@by_any_name
 def revivals(catalog: Catalog, item: StoredItem, attempts: list[Attempt]) -> dict[int, AuditEntry]:
     """By the index of an attempt, the retry or redo that gave the item a new set of attempts after it."""
     if not attempts:
@@ -91,7 +100,7 @@ def _may_match(entry: AuditEntry, item: StoredItem, error: str) -> bool:
 def _of_runs(tx: Tx, job: str, key: str, limit: int) -> Iterator[Dated]:
     newest, stale_runs = runs.newest(tx, job, limit), set(runs.stale_ids(tx, job))
     found = items.load(tx, items.ids_in_runs(tx, job, key, [NO_RUN, *(run.id for run in newest)]))
-    stale, by_run = new_inputs.stale_ids(tx, [item.id for item in found]), {item.run_id: item for item in found}
+    stale, by_run = stale_inputs.stale_ids(tx, [item.id for item in found]), {item.run_id: item for item in found}
 
     def entry(item: StoredItem) -> HistoryEntry:
         error = None if item.state is ItemState.DONE else item.last_error
@@ -99,6 +108,8 @@ def _of_runs(tx: Tx, job: str, key: str, limit: int) -> Iterator[Dated]:
         extras = None, item.id, item.generation, is_stale
         return HistoryEntry(item.period, item.state, item.attempts, item.finished_at, error, *extras)
 
+    for child in items.load(tx, [item_id for item_id, _ in items.children_with_key(tx, job, key)[:limit]]):
+        yield child.created_at, entry(child)
     if NO_RUN in by_run:
         yield by_run[NO_RUN].created_at, entry(by_run[NO_RUN])
     for run in newest:
@@ -137,8 +148,17 @@ def _what_counts_prove(run: Run, counts: Counts) -> str:
 
 def _skipped(tx: Tx, job: str, limit: int) -> Iterator[Dated]:
     for skip in skips.newest(tx, job, limit, own=True):
-        name = _span(skip.first, skip.last)
+        name = period_range(skip.first, skip.last)
         yield skip.last_at, HistoryEntry(name, "skipped", note=skip_reason(skip.reason), periods=skip.count)
+
+
+def _folded(tx: Tx, job: str, limit: int) -> Iterator[Dated]:
+    for span in folded.newest(tx, job, limit):
+        note = f"{counted(span.runs, 'run')} succeeded, with {span.done:,} items done and {span.cancelled:,} cancelled"
+        if span.skipped:
+            note += f". Between them, {span.skipped:,} periods were skipped"
+        name = period_range(span.first, span.last)
+        yield span.last_at, HistoryEntry(name, "pruned", note=note, periods=span.runs + span.skipped)
 
 
 def _owed_by_parent(tx: Tx, job: str, parent: str, known: list[Dated]) -> list[Dated]:
@@ -154,14 +174,10 @@ def _owed_by_parent(tx: Tx, job: str, parent: str, known: list[Dated]) -> list[D
 def _owed(gap: Gap, limit: int) -> list[Dated]:
     note = "It is due, and has no run yet"
     if gap.count > limit:
-        name = _span(gap.first.key, gap.last.key)
+        name = period_range(gap.first.key, gap.last.key)
         return [(gap.last.scheduled_at, HistoryEntry(name, "owed", note=note, periods=gap.count))]
     return [(period.scheduled_at, HistoryEntry(period.key, "owed", note=note)) for period in gap.periods()]
 
 
 def _waits_for(parents: list[str]) -> str:
     return f"It waits for {' and '.join(parents)}"
-
-
-def _span(first: str, last: str) -> str:
-    return first if first == last else f"{first}..{last}"

@@ -1,17 +1,27 @@
 """Work that comes from outside Python: enqueueing without the job's code, and the inbox's rejected rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import timedelta
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
 
 from cronfan.admin.actors import Actor, actor
-from cronfan.admin.catalog import Catalog, definition_of
+from cronfan.admin.catalog import Catalog, by_any_name, definition_of
+from cronfan.engine import intake
 from cronfan.errors import UsageError
 from cronfan.hooks import is_hook
 from cronfan.model import enqueue_rules
-from cronfan.store import audit, inbox, intake, jobs
+from cronfan.model.json_text import compact_json, read_json
+from cronfan.model.payloads import PayloadCodec
+from cronfan.model.privacy.fields import MASK, WHOLE, PrivateNames, masked
 from cronfan.store.db.transaction import Tx
+from cronfan.store.intake import inbox
+from cronfan.store.items import inserts
+from cronfan.store.items.inserts import Batch, Stored
+from cronfan.store.jobs import definitions as jobs
+from cronfan.store.jobs import revisions
+from cronfan.store.reports import audit
 
 
 @dataclass(frozen=True)
@@ -23,30 +33,57 @@ class NewItem:
     group: str | None = None
     delay: float | None = None
     again: bool = False
+    by: Actor | None = None
+    """Whom the audit trail names for `again`, which repeats what may be done already."""
+    on_conflict: enqueue_rules.OnConflict = "error"
 
 
-def enqueue(catalog: Catalog, job: str, items: Sequence[NewItem]) -> list[tuple[int, bool]]:
-    """Store all or none. Returns for each its item's id, and whether the key was new."""
+@by_any_name
+def enqueue(catalog: Catalog, job: str, items: Sequence[NewItem], codec: PayloadCodec) -> list[Stored]:
+    """Store all or none. `codec` tells a repeat from a conflict."""
     if is_hook(job):
         raise UsageError(f"{job!r} is a hook, whose items cronfan makes itself")
 
-    def store(tx: Tx) -> list[tuple[int, bool]]:
+    def store(tx: Tx) -> list[Stored]:
         definition = definition_of(catalog, tx, job)
         definitions = cache(lambda: {**jobs.definitions(tx), **catalog.definitions(), job: definition})
-        entries = []
         for item in items:
             kinds = {"delayed": item.delay is not None, "again": item.again, "grouped": item.group is not None}
             enqueue_rules.check(job, definition, definitions, **kinds)
-            run_at = tx.now + timedelta(seconds=item.delay) if item.delay else None
-            entries.append(intake.Entry(item.key, item.payload, item.group, run_at, item.again))
-        return intake.store(tx, job, definition, entries)
+        for who in dict.fromkeys(item.by for item in items if item.again):
+            keys = [item.key for item in items if item.again and item.by == who]
+            audit.add(tx, who or actor(), "again", job, filters={"keys": keys}, items=len(keys))
+        stored: list[Stored] = []
+        if revision := catalog.revisions.get(job):
+            revisions.add_missing(tx, job, revision)
+        for (again, delay, on_conflict), run in groupby(items, lambda each: (each.again, each.delay, each.on_conflict)):
+            ignores = enqueue_rules.ignores_conflicts(on_conflict, again=again)
+            for alike in [[each] for each in run] if again else [list(run)]:
+                batch = Batch(job, [(each.key, each.payload) for each in alike], delay=delay or 0)
+                batch = replace(batch, revision=revision.fingerprint) if revision else batch
+                batch = inserts.with_groups(batch, [each.group for each in alike], definition)
+                stored += intake.change(tx, batch) if again else intake.add(tx, batch, None if ignores else codec)
+        return stored
 
     return catalog.database.transact(store)
 
 
 def rejected(catalog: Catalog, *, limit: int = 50, row_id: int | None = None) -> list[inbox.Rejected]:
     with catalog.database.read() as tx:
-        return inbox.rejected(tx, limit, row_id)
+        rows, private = inbox.rejected(tx, limit, row_id), revisions.private_fields(tx)
+    # A row may be rejected for naming the wrong job, so the private fields of all count.
+    names = frozenset[str]().union(*(fields.payload for fields in private.values()))
+    rows = [replace(row, payload=_masked(row.payload, names)) if names else row for row in rows]
+    # Only the handler that reads a signal knows which of its fields are private.
+    return [row if row.signal is None else replace(row, payload=row.payload and MASK) for row in rows]
+
+
+def _masked(payload: str | None, names: PrivateNames) -> str | None:
+    """What is not a JSON object has no names to go by."""
+    with suppress(ValueError, RecursionError):
+        if payload and isinstance(value := read_json(payload), dict):
+            return compact_json(masked(value, names - {WHOLE}))
+    return payload and MASK
 
 
 def settle_rejected(

@@ -1,22 +1,30 @@
 """Retrying and cancelling, and what all repairs share: each is stored first, so the leader can finish it."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cronfan.admin import repair_steps
 from cronfan.admin.actors import Actor, actor
-from cronfan.admin.catalog import Catalog, lock_job
-from cronfan.admin.reports import Selection, item_filter
+from cronfan.admin.catalog import Catalog, by_any_name, definition_of, lock_job
+from cronfan.admin.reports import MAX_KEYS, Selection, item_filter
+from cronfan.engine import cancelling, following, repairing
 from cronfan.errors import UsageError
 from cronfan.model import causes
 from cronfan.model.item_states import ItemState
 from cronfan.model.run_states import RunState
-from cronfan.store import audit, items, jobs, links, pipelines, repairs, runs
 from cronfan.store.db.transaction import Tx
-from cronfan.store.items import Filter
-from cronfan.store.repairs import Action, Request
-from cronfan.store.runs import Run
+from cronfan.store.items import gathers, misfits
+from cronfan.store.items import query as items
+from cronfan.store.items import running as running_items
+from cronfan.store.items.query import Filter
+from cronfan.store.jobs import definitions as jobs
+from cronfan.store.jobs import links
+from cronfan.store.reports import audit
+from cronfan.store.runs import approvals, repairs
+from cronfan.store.runs import query as runs
+from cronfan.store.runs.query import Run
+from cronfan.store.runs.repairs import Action, Request
 
 _UNFINISHED = (ItemState.QUEUED, ItemState.RUNNING, ItemState.DEAD)
 
@@ -34,45 +42,78 @@ class Repair:
     """The keys that were named and matched no item."""
 
 
+@by_any_name
 def retry(
     catalog: Catalog,
     selection: Selection,
     *,
     state: ItemState = ItemState.DEAD,
+    refresh: bool = False,
     dry_run: bool = False,
     by: Actor | None = None,
 ) -> Repair:
-    """Give dead or cancelled items a fresh set of attempts, and resume fan-outs that stopped in the same way."""
+    """Give dead or cancelled items a fresh set of attempts, and resume fan-outs that stopped in the same way.
+
+    With `refresh`, their payloads are read again, as are those of the items that no worker fits.
+    """
     if state not in (ItemState.DEAD, ItemState.CANCELLED):
         raise UsageError(f"Only dead and cancelled items can be retried, not {state} ones")
     states = (ItemState.DEAD,) if state == ItemState.DEAD else (ItemState.CANCELLED, ItemState.RUNNING)
     with catalog.database.survey() as tx:
         request = Request(Action.RETRY, match := item_filter(catalog, tx, selection), states)
-        named = repair_steps.runs_of(tx, match)
-        if match.run_id and named[0].life.pruned:
-            raise pruned_error(named[0], named[0])
-        periods = [run.period.key for run in named if repair_steps.resumes(request, run)]
-        unmatched = items.unmatched_keys(tx, match, states)
+        if refresh:
+            check_refresh(catalog, tx, match)
+            request = replace(request, states=(*states, ItemState.QUEUED), refresh=True)
+        refuse_erased(tx, match, states[:1])
+        named = repairing.runs_of(tx, match)
+        barred = _barred_from_retry(tx, match, states[0], named)
+        barred += children_given_up(tx, match, items.count_by_run(tx, match, states[:1], items.HAS_INPUT)).total()
+        periods = [run.period.key for run in named if repairing.goes_on(tx, request, run)]
+        pending, unmatched = _preview(tx, request, dry_run)
         if dry_run:
+            unfit = items.count(tx, match, [ItemState.QUEUED], misfits.IS_MISFIT) if refresh else 0
             running = items.count(tx, match, states[1:], items.MARKED_FOR_CANCELLING)
-            return Repair(items.count(tx, match, states[:1], items.HAS_INPUT), periods, running, unmatched)
-    count, running = carry_out(catalog, request, by, {"state": state})
+            return Repair(
+                items.count(tx, match, states[:1], items.HAS_INPUT) + unfit + pending - barred,
+                periods,
+                running,
+                unmatched,
+            )
+    count, running = carry_out(catalog, request, by, {"state": state, "refresh": refresh})
     return Repair(count, periods, running, unmatched)
 
 
+def _barred_from_retry(tx: Tx, match: Filter, state: ItemState, named: list[Run]) -> int:
+    """How many of the items are beyond a retry, because of pruning. If that is all that was asked for, it raises."""
+    bars = {run.id: (run, pruned) for run in named if (pruned := following.bars_retry(tx, run))}
+    if match.run_id in bars:
+        raise pruned_error(*bars[match.run_id])
+    counts = items.count_by_run(tx, match, [state], items.HAS_INPUT) if bars else {}
+    if (
+        counts
+        and counts.keys() <= bars.keys()
+        and not any(run.life.source_failed for run in named if run.id not in bars)
+    ):
+        raise pruned_error(*bars[max(counts)])
+    return sum(count for run_id, count in counts.items() if run_id in bars)
+
+
+@by_any_name
 def cancel(
     catalog: Catalog,
     selection: Selection,
     *,
     state: ItemState | None = None,
     running: bool = False,
+    kill: bool = False,
     dry_run: bool = False,
     by: Actor | None = None,
 ) -> Repair:
     """Cancel queued and dead items, and whole runs unless single items are picked.
 
-    Running items finish and never retry. With `running`, they are stopped instead.
+    Running items finish and never retry. With `running`, they are stopped instead. `kill` also ends their processes.
     """
+    running = running or kill
     if state not in (None, ItemState.QUEUED, ItemState.DEAD):
         raise UsageError(f"Only queued and dead items can be cancelled, not {state} ones")
     if state and running:
@@ -81,21 +122,25 @@ def cancel(
     with catalog.database.survey() as tx:
         match = item_filter(catalog, tx, selection)
         whole = not state and not match.picks_items
-        unmatched = items.unmatched_keys(tx, match, states)
+        request = Request(Action.CANCEL, match, states, stop_running=running)
+        pending, unmatched = _preview(tx, request, dry_run)
         if dry_run:
             periods = [run.period.key for run in _cancellable(tx, match)] if whole else []
             under_way = items.count(tx, match, {ItemState.RUNNING}.intersection(states))
-            return Repair(items.count(tx, match, set(states) - {ItemState.RUNNING}), periods, under_way, unmatched)
+            count = items.count(tx, match, set(states) - {ItemState.RUNNING}) + pending
+            return Repair(count, periods, under_way, unmatched)
     stopped: list[str] = []
 
     def stop_runs(tx: Tx) -> None:
         stopped[:] = _stop_runs(tx, match) if whole else []
 
-    request = Request(Action.CANCEL, match, states, stop_running=running)
-    count, under_way = carry_out(catalog, request, by, {"state": state, "running": running}, stop_runs)
+    count, under_way = carry_out(catalog, request, by, {"state": state, "running": running, "kill": kill}, stop_runs)
+    if kill:
+        catalog.database.transact(lambda tx: _order_kills(tx, match))
     return Repair(count, stopped, under_way, unmatched)
 
 
+@by_any_name
 def outcomes_without(catalog: Catalog, selection: Selection) -> dict[str, RunState]:
     """For each run that has no dead items but these: how it can end once they are cancelled. By period."""
     with catalog.database.survey() as tx:
@@ -129,7 +174,7 @@ def carry_out(
 
     def step(tx: Tx) -> bool:
         if unfinished := repairs.is_due(tx, repair_id):
-            repair_steps.step(tx, job)
+            repairing.step(tx, job)
         return unfinished
 
     repair_id = database.transact(store)
@@ -139,12 +184,57 @@ def carry_out(
         return audit.counts(tx, repair_id)
 
 
+def finish_erasures(catalog: Catalog) -> None:
+    """Also those that each hands on to other jobs."""
+
+    def step(tx: Tx) -> bool:
+        job = repairs.job_with(tx, Action.ERASE)
+        if job is not None:
+            repairing.step(tx, job)
+        return job is not None
+
+    while catalog.database.transact(step):
+        pass
+
+
+def refuse_erased(tx: Tx, match: Filter, states: Collection[ItemState]) -> None:
+    """If they are all that was asked for. Among others, they are passed over."""
+    if match.picks_items and items.count(tx, match, states) and not items.count(tx, match, states, items.NOT_ERASED):
+        raise UsageError(f"These items of {match.job} have been erased, so they cannot run again")
+
+
+def children_given_up(tx: Tx, match: Filter, counts: Counter[int]) -> Counter[int]:
+    """Of these counts by run, the children that cannot run again. If they are all that was asked for, it raises."""
+    given_up = gathers.given_up(tx, match.job, counts)
+    if match.picks_items and given_up and given_up == counts.keys():
+        raise UsageError(
+            f"These items of {match.job} are children of an item that was cancelled or redone, so they cannot run "
+            "again by themselves. Retry or redo their parent"
+        )
+    return Counter({run_id: counts[run_id] for run_id in given_up})
+
+
+def check_refresh(catalog: Catalog, tx: Tx, match: Filter) -> None:
+    definition = definition_of(catalog, tx, match.job)
+    if not definition.has_source and not definition.each:
+        raise UsageError(f"The job {match.job!r} has no source and no parent from which to read payloads again")
+
+
 def pruned_error(run: Run, pruned: Run) -> UsageError:
     whose = "Its items" if pruned.id == run.id else f"The items of its follower {pruned.job}"
     return UsageError(
         f"The run of {run.job} for {run.period.key} cannot be repaired. {whose} have been pruned, "
         "so nothing says any more which keys were done. A longer `keep` would have allowed it"
     )
+
+
+def _preview(tx: Tx, request: Request, dry_run: bool) -> tuple[int, list[str]]:
+    """For a dry run, how many items are yet to be made that it would reach. And the keys that match nothing."""
+    if not dry_run and request.match.keys is None:
+        return 0, []
+    pending = cancelling.mark_pending(tx, request, dry_run=True)
+    unmatched = items.unmatched_keys(tx, request.match, request.states)
+    return pending.items, [key for key in unmatched if key not in pending.keys]
 
 
 def _same_unfinished(tx: Tx, request: Request) -> int | None:
@@ -156,36 +246,55 @@ def _same_unfinished(tx: Tx, request: Request) -> int | None:
 
 def _store(tx: Tx, request: Request, who: Actor, options: dict[str, Any], deferred: bool) -> int:
     match = request.match
-    period = runs.get(tx, match.run_id).period.key if match.run_id else None
-    filters = {"keys": match.keys, "error": match.error or match.exact_error, "id": match.item_id, "stale": match.stale}
+    period = runs.get(tx, match.run_id).period.key if match.run_id else match.children_in
+    filters: dict[str, Any] = {
+        "keys": match.keys,
+        "error": match.error or match.exact_error,
+        "id": match.item_id,
+        "stale": match.stale,
+    }
+    if named := items.load(tx, match.ids or ([] if match.item_id is None else [match.item_id])):
+        # An id says nothing to a reader, and nothing at all once its item is pruned.
+        filters |= {"ids": match.ids, "keys": match.keys or tuple(dict.fromkeys(item.key for item in named))}
+        period = period or (named[0].period if len({item.period for item in named}) == 1 else None)
     if match.cause and (found := items.positions(tx, match, request.states, 1)):
         filters["like"] = causes.pattern(items.load(tx, [found[0][1]])[0].last_error or "")
     entry_id = audit.add(tx, who, request.action, match.job, period, filters | {"group": match.group} | options)
     repairs.add(tx, entry_id, request, deferred=deferred)
+    if pending := cancelling.mark_pending(tx, request).items:
+        audit.count(tx, entry_id, pending, 0)
     return entry_id
 
 
+def _order_kills(tx: Tx, match: Filter) -> None:
+    running_items.order_kills(tx, [item_id for _, item_id in items.positions(tx, match, [ItemState.RUNNING], MAX_KEYS)])
+
+
 def _cancellable(tx: Tx, match: Filter) -> list[Run]:
-    return [run for run in repair_steps.runs_of(tx, match) if run.life.can_be_cancelled]
+    return [run for run in repairing.runs_of(tx, match) if run.life.can_be_cancelled]
 
 
 def _stop_runs(tx: Tx, match: Filter) -> list[str]:
     """From this commit on, none of the runs' items can be claimed."""
+    for asked in approvals.waiting(tx, match.job)[match.job]:
+        if match.run_id in (None, asked.run_id):
+            approvals.answer(tx, asked.run_id, approvals.Answer.DECLINED)
     _withdraw_earlier_repairs(tx, match)
     locked = runs.by_id(tx, [run.id for run in _cancellable(tx, match)], lock=True)
     stopped = [run for run in locked.values() if run.life.can_be_cancelled]
     for run in stopped:
-        pipelines.cancel(tx, run)
+        following.cancel(tx, run)
     if match.run_id is None and (job := jobs.get(tx, match.job)) and job.orphaned:
         # This is how a job that has left the code for good stops following its parents.
         links.detach(tx, match.job)
+        jobs.stop_expecting(tx, match.job)
     return [run.period.key for run in stopped]
 
 
 def _withdraw_earlier_repairs(tx: Tx, match: Filter) -> None:
     """An unfinished retry, redo or rescan would otherwise bring the cancelled runs back to life."""
     for seen in repairs.of_job(tx, match.job):
-        if seen.request.action is Action.CANCEL or (earlier := repairs.lock(tx, seen.id)) is None:
+        if seen.request.action in (Action.CANCEL, Action.ERASE) or (earlier := repairs.lock(tx, seen.id)) is None:
             continue
         if match.run_id in (None, earlier.request.match.run_id):
             repairs.remove(tx, earlier.id)

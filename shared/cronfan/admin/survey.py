@@ -5,30 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from cronfan.engine import awaiting, fitting, waiting
 from cronfan.errors import ConfigError
 from cronfan.hooks import is_hook
+from cronfan.model.caps import Cap
 from cronfan.model.definition import Definition
 from cronfan.model.facts import Backlog, Facts, Failures, Holding, JobFacts, Movement, OpenRuns, Process
 from cronfan.model.problems import MOST_RUNS
-from cronfan.store import (
-    backlog,
-    durations,
-    evidence,
-    groups,
-    holds,
-    inbox,
-    jobs,
-    leader,
-    new_inputs,
-    upgrades,
-    workers,
-)
-from cronfan.store.counting import Cap
+from cronfan.model.stalls import SNOOZING
+from cronfan.store.cluster import leases, workers
+from cronfan.store.cluster.leases import Lease
+from cronfan.store.cluster.workers import Worker
 from cronfan.store.db.transaction import Tx
-from cronfan.store.durations import Histogram
-from cronfan.store.jobs import StoredJob
-from cronfan.store.leader import Lease
-from cronfan.store.workers import Worker
+from cronfan.store.flow import groups, holds
+from cronfan.store.intake import inbox
+from cronfan.store.items import query as items
+from cronfan.store.items import stale_inputs
+from cronfan.store.jobs import definitions as jobs
+from cronfan.store.jobs.definitions import StoredJob
+from cronfan.store.reports import backlog, call_durations, problem_facts
+from cronfan.store.reports.call_durations import Histogram
+from cronfan.store.runs import approvals
 
 
 @dataclass(frozen=True)
@@ -45,43 +42,58 @@ class Survey:
 
 def survey(tx: Tx, coded: Mapping[str, Definition], lease_seconds: float, cap: Cap | None = None) -> Survey:
     """`lease_seconds` counts only while no worker says what the services' lease is."""
-    now, lease = tx.now, leader.read(tx)
+    now, lease = tx.now, leases.read(tx)
     living = [worker for worker in workers.everyone(tx) if not worker.silent(now)]
     lease_seconds = max((worker.lease_seconds for worker in living), default=lease_seconds)
     stored = {job.name: job for job in jobs.everything(tx)}
-    backlogs, histograms = backlog.by_job(tx, cap), durations.read(tx)
+    backlogs, histograms = backlog.by_job(tx, cap), call_durations.read(tx)
     for name in coded.keys() - stored.keys():
         backlogs[name] = backlog.of_unknown_job(tx, name, cap)
-    holdings = evidence.holdings(tx, [name for name, its in backlogs.items() if its.running])
-    open_runs = evidence.open_runs(tx)
-    failures = evidence.failures(tx, [name for name, its in backlogs.items() if its.has_failed_runs], MOST_RUNS)
+    calling = [name for name, its in backlogs.items() if its.running]
+    holdings, oldest_calls = problem_facts.holdings(tx, calling), problem_facts.oldest_calls(tx, calling)
+    unfinished = [name for name, its in backlogs.items() if its.queued or its.running]
+    snoozers = problem_facts.oldest_snoozers(tx, unfinished, now - SNOOZING)
+    open_runs = problem_facts.open_runs(tx)
+    failures = problem_facts.failures(tx, [name for name, its in backlogs.items() if its.has_failed_runs], MOST_RUNS)
     stale = defaultdict(list)
-    for each in new_inputs.stale(tx):
+    for each in stale_inputs.stale(tx):
         stale[each.job].append(each)
     definitions = {name: _definition(stored.get(name), coded.get(name)) for name in sorted({*coded, *stored})}
     active = {name for name, row in stored.items() if name in open_runs or _has_work(row, backlogs[name], now)}
-    held, left_to_leader = holds.in_force(tx), evidence.left_to_leader(tx)
+    awaited, waits = approvals.waiting(tx), waiting.of_all(tx, stored)
+    longer = awaiting.waits(tx) if any(its.awaits for its, _ in definitions.values()) else {}
+    mismatches = fitting.mismatches(
+        tx, living, {name: row.revision for name, row in stored.items() if backlogs[name].queued}
+    )
+    held, left_to_leader = holds.in_force(tx), problem_facts.left_to_leader(tx)
     parents = {parent for name in active for parent in definitions[name][0].parents}
     rivals = {name for name, (its, _) in definitions.items() if its.limit or its.priority}
-    movements = evidence.movements(tx, sorted({*active, *parents, *rivals, *left_to_leader}))
+    movements = problem_facts.movements(tx, sorted({*active, *parents, *rivals, *left_to_leader}))
 
     def facts_of(name: str, row: StoredJob | None) -> JobFacts:
         definition, figures = definitions[name][0], backlogs.get(name) or Backlog()
         intake_due_at, admission_due_at = left_to_leader.get(name, (None, None))
+        durations = histograms.get(name) or Histogram()
         return JobFacts(
             *definitions[name],
             in_code=name in coded,
             orphaned=row is None or row.orphaned,
             paused=bool(row and row.paused),
-            awaits_upgrade=bool(row and row.awaits_upgrade),
             is_hook=is_hook(name),
             plan_due_at=row.next_at if row else None,
-            usual_seconds=histograms[name].slower_seconds if name in histograms else 0,
+            usual_seconds=durations.slower_seconds,
+            longest_seconds=durations.longest,
+            oldest_call=oldest_calls.get(name),
+            oldest_snoozer=snoozers.get(name),
             backlog=figures,
             movement=movements.get(name) or Movement(),
             open_runs=open_runs.get(name) or OpenRuns(),
             failures=failures.get(name) or Failures(),
             stale=stale.get(name, ()),
+            without_input=items.dead_without_input(tx, name, MOST_RUNS) if definition.each and figures.dead else (),
+            mismatches=mismatches.get(name, ()),
+            waits=[*longer.get(name, ()), *waits.get(name, ())],
+            approvals=awaited.get(name, ()),
             hold=held.get(definition.scope(name)),
             blocked_groups=groups.blocked(tx, name, MOST_RUNS + 1) if definition.ordered and figures.dead else (),
             intake_due_at=intake_due_at,
@@ -93,7 +105,6 @@ def survey(tx: Tx, coded: Mapping[str, Definition], lease_seconds: float, cap: C
         (lease.name or "") if lease.held(now) else None,
         {name: facts_of(name, stored.get(name)) for name in definitions},
         [_process(worker, holdings.get(worker.id, [])) for worker in living],
-        upgrades.old_processes(tx),
         lease.expires_at,
         inbox.summary(tx),
     )

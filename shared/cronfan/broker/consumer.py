@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -23,6 +24,8 @@ class Delivery(NamedTuple):
     """One item's part of a message."""
 
     item_id: int
+    of: int
+    """How many items the message names."""
     tag: int
     received_at: float
     subscription: "Subscription"
@@ -36,6 +39,8 @@ class Subscription:
         self.channel = link.channel()
         self._queue, self._inbox, self._wake = queue, inbox, wake
         self._consumer_tag: str | None = None
+        self.consuming_since = math.inf
+        """When the broker confirmed the consumer."""
         self._unacknowledged: dict[int, int] = {}
         """By tag: how many of the message's items are still held."""
         # RabbitMQ only cancels the consumers of a deleted queue. Closing the channel makes `Consumer` declare it again.
@@ -47,10 +52,10 @@ class Subscription:
             return
         if self._consumer_tag is not None:
             self.channel.basic_cancel(self._consumer_tag)
-            self._consumer_tag = None
+            self._consumer_tag, self.consuming_since = None, math.inf
         if prefetch:
             self.channel.basic_qos(prefetch_count=prefetch)
-            self._consumer_tag = self.channel.basic_consume(self._queue, self._on_message)
+            self._consumer_tag = self.channel.basic_consume(self._queue, self._on_message, callback=self._on_consuming)
 
     def acknowledge(self, tags: list[int], *, requeue: bool) -> None:
         if not self.channel.is_open:
@@ -78,15 +83,18 @@ class Subscription:
                 finished.append(tag)
         return finished
 
+    def _on_consuming(self, _frame: object) -> None:
+        self.consuming_since = time.monotonic()
+
     def _on_message(self, channel: Any, method: Any, _properties: object, body: bytes) -> None:
         if not (item_ids := messages.item_ids_of(body)):
             log.warning("Dead-lettering a message in %s that is not one of cronfan's", self._queue)
             channel.basic_reject(method.delivery_tag, requeue=False)
             return
         tag, now = method.delivery_tag, time.monotonic()
-        self._unacknowledged[tag] = len(item_ids)
-        self._inbox.extend([Delivery(item_id, tag, now, self) for item_id in item_ids])
-        if len(self._inbox) <= len(item_ids):
+        self._unacknowledged[tag] = count = len(item_ids)
+        self._inbox.extend([Delivery(item_id, count, tag, now, self) for item_id in item_ids])
+        if len(self._inbox) <= count:
             self._wake()
 
 
@@ -120,6 +128,9 @@ class Consumer:
         self._prefetch[job] = prefetch
         self._apply_prefetch(job)
 
+    def consuming_since(self, job: str) -> float:
+        return subscription.consuming_since if (subscription := self._subscriptions.get(job)) else math.inf
+
     def acknowledge(self, deliveries: Iterable[Delivery], *, requeue: bool = False) -> None:
         tags = defaultdict(list)
         for delivery in deliveries:
@@ -148,7 +159,7 @@ class Consumer:
         queues = Queues(link, self._settings.namespace)
         try:
             while not self._stop.is_set():
-                if link.closed.wait(0.25 if self._subscribe_missing(queues) else 2):
+                if link.closed.wait(1 if self._subscribe_missing(queues) else 2):
                     raise BrokerError(link.reason)
         finally:
             link.close()

@@ -14,7 +14,7 @@ import pika
 from cronfan.broker.parameters import connection_parameters, strict_check_remedy
 from cronfan.errors import BrokerError
 from cronfan.model import urls
-from cronfan.model.text import redact
+from cronfan.model.masking import redact
 from cronfan.settings import Settings
 
 _REPLY_SECONDS = 10

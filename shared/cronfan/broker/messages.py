@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from cronfan.model.json_text import compact_json, write_json
 from cronfan.model.text import printable
-from cronfan.store.items import StoredItem
+from cronfan.store.items.query import StoredItem
 
 VERSION = 1
 # The management UI cuts a body at 50,000 bytes, and shows base64 if the cut splits a character.
@@ -44,7 +45,7 @@ def item_ids_of(body: bytes) -> Sequence[int]:
 
 
 def dead_letter(item: StoredItem, traceback: str | None) -> bytes:
-    payload = _quoted(item.payload).encode()
+    payload = compact_json(item.payload).encode()
     cut = payload[:_MAX_PAYLOAD_BYTES].decode(errors="ignore")[: _MAX_PAYLOAD_BYTES // 2] + "…"
     letter = {
         "v": VERSION,
@@ -59,7 +60,7 @@ def dead_letter(item: StoredItem, traceback: str | None) -> bytes:
         "payload": item.payload if len(payload) <= _MAX_PAYLOAD_BYTES else cut,
         "traceback": traceback and traceback[-_MAX_TRACEBACK_CHARS:],
     }
-    return json.dumps(letter, ensure_ascii=False, indent=2).encode()
+    return write_json(letter, ensure_ascii=False, indent=2).encode()
 
 
 def death_of(body: bytes) -> tuple[int, str] | None:

@@ -44,7 +44,7 @@ _STRICT_REMEDY = (
     "Python 3.13 and later check certificates strictly: issue the CA's again with "
     "`-addext keyUsage=critical,keyCertSign`, and the broker's with an authorityKeyIdentifier"
 )
-_ASK_FOR_TLS = ("verify", "ssl_cert_reqs", "ssl", "server_name_indication")
+_ASK_FOR_TLS = ("verify", "ssl_cert_reqs", "ssl", "ssl_options", "server_name_indication", *_TLS_FILES)
 
 
 def connection_parameters(url: str, settings: Settings, name: str) -> pika.URLParameters:

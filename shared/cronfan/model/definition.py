@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import TypeAdapter, ValidationError
 
 from cronfan.errors import ConfigError
+from cronfan.model.budgets import Budget
 from cronfan.model.schedules import Timetable
 from cronfan.retry import Retry
 
@@ -32,11 +33,16 @@ class Definition:
     catch_up: CatchUp = "all"
     catch_up_window: float | None = None
     grace: float = 60
-    after: str | None = None
-    """The job's one parent. Several are in `after_all`, which format 1 does not read and so cannot start too early."""
-    after_all: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    awaits: tuple[str, ...] = ()
+    """`after` on a job with a schedule of its own. These jobs are not its parents: it has other periods."""
+    awaited_by: tuple[str, ...] = ()
     each: str | None = None
     result: bool = False
+    canary: int | None = None
+    approve: bool = False
+    stop_at: Budget | None = None
+    tolerate: Budget | None = None
     overlap: Overlap = "queue"
     retry: Retry = field(default_factory=Retry)
     timeout: float | None = None
@@ -53,13 +59,17 @@ class Definition:
     """The most items that one call gets."""
     batch_wait: float = 0
     deadline: float | None = None
-    keep: float = 30 * 86400
+    keep: float | None = None
+    """If it is not given, `retention.keep` says."""
+    was: str | None = None
     has_source: bool = False
     source_timeout: float | None = None
     finish_hook: str | None = None
     """The job that takes an item whenever a run of this one finishes."""
     dead_hook: str | None = None
     """The job that takes an item whenever an item of this one dies."""
+    failure_hook: str | None = None
+    """The job that is given the key of each item of this one that ends dead or cancelled, for django.tasks."""
 
     @property
     def limited(self) -> bool:
@@ -74,18 +84,8 @@ class Definition:
         return f"limit:{self.limit.name}" if self.limit else f"job:{job}"
 
     @property
-    def waits_for(self) -> tuple[str, ...]:
-        """The jobs that `after` names."""
-        return (self.after,) if self.after else self.after_all
-
-    @property
     def parents(self) -> tuple[str, ...]:
-        return (self.each,) if self.each else self.waits_for
-
-    @property
-    def needs_format_2(self) -> bool:
-        """Whether it has options that processes of format 1 would get wrong."""
-        return any((self.result, self.each, self.after_all, self.limit, self.outage, self.per_group, self.batch))
+        return (self.each,) if self.each else self.after
 
     def to_json(self) -> str:
         return _adapter().dump_json(self).decode()

@@ -1,16 +1,16 @@
 """Stretches of consecutive periods, which are owed or skipped as a whole however many they are."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from cronfan.model.schedules import Period, Timetable
+from cronfan.model.schedules.spans import Span, bounded, span_of
 from cronfan.model.schedules.timetable import due_at
 from cronfan.model.schedules.trigger import INSTANT
 
-Times = tuple[datetime, datetime]
-"""The scheduled times of the first and the last of some periods."""
+UNSCHEDULED = "not_scheduled"
+"""The reason of a skip for time that the schedule never covers."""
 
 
 @dataclass(frozen=True)
@@ -19,48 +19,61 @@ class Gap:
     last: Period
     count: int
     timetable: Timetable | None = field(default=None, compare=False)
-    """Gives the periods between the two. Without it, the gap cannot be split."""
+    """Gives the periods between the two."""
 
     def periods(self) -> Iterator[Period]:
         yield self.first
         if self.timetable is not None:
-            yield from islice(
-                self.timetable.periods(self.timetable.due_between(due_at(self.first))[1] - INSTANT), self.count - 1
-            )
+            yield from islice(self.timetable.later_than(self.first), self.count - 1)
 
     @property
-    def times(self) -> Times:
-        """The earliest and latest time that belongs to one of its periods, under any schedule with the same unit."""
-        first, last = due_at(self.first), due_at(self.last)
-        if self.timetable is None:
-            return first, last
-        return self.timetable.due_between(first)[0], self.timetable.due_between(last)[1] - INSTANT
+    def span(self) -> Span:
+        return Span(span_of(self.first).start, span_of(self.last).end)
+
+
+Skips = list[tuple[Gap, str]]
+"""Each with its reason."""
 
 
 def joined(gaps: Sequence[Gap]) -> Gap | None:
     """From the first period to the last, counting only those in the gaps."""
-    return Gap(gaps[0].first, gaps[-1].last, sum(gap.count for gap in gaps)) if gaps else None
+    if not gaps:
+        return None
+    first, last = min(gaps, key=lambda gap: gap.span.start).first, max(gaps, key=lambda gap: gap.span.end).last
+    return Gap(first, last, sum(gap.count for gap in gaps))
 
 
-def without(gap: Gap, taken: Iterable[Times]) -> list[Gap]:
-    """The parts of the gap that remain when other periods are taken out of it."""
-    if (timetable := gap.timetable) is None:
-        start, end = gap.times
-        return [] if any(first <= start and end <= last for first, last in taken) else [gap]
-    parts = []
-    for first_taken, last_taken in sorted(taken):
-        start = max(timetable.due_between(first_taken)[0], due_at(gap.first))
-        end = min(timetable.due_between(last_taken)[1] - INSTANT, due_at(gap.last))
-        if start > end or not (removed := timetable.count(start - INSTANT, end)):
-            continue
-        if before := timetable.count(due_at(gap.first) - INSTANT, start - INSTANT):
-            parts.append(Gap(gap.first, timetable.latest(start - INSTANT) or gap.first, before, timetable))
-        if gap.count <= before + removed:
-            return parts
-        gap = Gap(next(timetable.periods(end)), gap.last, gap.count - before - removed, timetable)
-    return [*parts, gap]
+def unscheduled(timetable: Timetable, span: Span) -> tuple[Gap, str]:
+    """Time in which the timetable has no period, named by those that it would have if it left none out."""
+    full = timetable.without_holes()
+    first, last = full.reaching(span.start), full.reaching(span.end - INSTANT)
+    return _gap(first, last, full.count(due_at(first) - INSTANT, due_at(last)), full, span), UNSCHEDULED
 
 
-def comes_right_after(gap: Gap, key: str) -> bool:
-    previous = gap.timetable.latest(gap.times[0] - INSTANT) if gap.timetable else None
-    return previous is not None and previous.key == key
+def without(gap: Gap, reason: str, taken: Iterable[Span]) -> Skips:
+    """What remains of a skip when other time is taken out of it."""
+    return [(gap, reason) if span == gap.span else _part(gap, reason, span) for span in gap.span.without(taken)]
+
+
+def _part(gap: Gap, reason: str, span: Span) -> tuple[Gap, str]:
+    if gap.timetable is None:
+        return _gap(gap.first, gap.last, gap.count, None, span), reason
+    timetable = replace(gap.timetable, start=None)
+    first, last = timetable.reaching(span.start), timetable.reaching(span.end - INSTANT)
+    if span_of(last).start >= span.end:
+        last = timetable.preceding(last)
+    time_of, unshifted = timetable.unshifted_time, timetable.unshifted
+    if time_of(first) > time_of(last) or timetable.after(last) < time_of(gap.first):
+        return unscheduled(timetable, span)
+    first, last = max(first, gap.first, key=time_of), max(last, gap.first, key=time_of)
+    if span.end == gap.span.end:
+        # Counting can mean visiting, and a backfill cuts one period after another off the front of a long skip.
+        count = gap.count - unshifted.count(time_of(gap.first) - INSTANT, time_of(first) - INSTANT)
+    else:
+        count = unshifted.count(time_of(first) - INSTANT, time_of(last))
+    return _gap(first, last, count, gap.timetable, span), reason
+
+
+def _gap(first: Period, last: Period, count: int, timetable: Timetable | None, span: Span) -> Gap:
+    start = bounded(first, Span(span.start, span.end if count == 1 else span_of(first).end))
+    return Gap(start, start if count == 1 else bounded(last, Span(span_of(last).start, span.end)), count, timetable)

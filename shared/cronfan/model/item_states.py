@@ -15,6 +15,8 @@ from itertools import chain, repeat
 
 from cronfan.retry import Retry
 
+ERASED = ""
+"""What `erase` leaves of a payload or a result. No JSON is empty."""
 PARKED = datetime(9999, 1, 1, tzinfo=UTC)
 """The `due_at` of a queued item that waits for its group. It is never due, so nothing claims or sends it."""
 
@@ -31,7 +33,7 @@ class Lane(StrEnum):
     """Who takes an outbox row."""
 
     WORK = "work"
-    ISOLATED = "alone"
+    ISOLATED = "isolated"
     """A worker process that runs one item at a time. These rows never pass through the broker."""
     DEAD = "dead"
     """The relay, which puts a copy of the dead item into the dead-letter queue."""

@@ -7,8 +7,14 @@ from typing import Any, TypedDict, get_args
 
 from cronfan.durations import Duration, to_seconds
 from cronfan.errors import ConfigError, did_you_mean
+from cronfan.model import schedule_options
+from cronfan.model.budgets import to_budget
 from cronfan.model.definition import CatchUp, Definition, Limit, Overlap
-from cronfan.model.schedules import Timetable, load_zone
+from cronfan.model.schedules import Timetable, chosen_zone, load_zone
+from cronfan.model.schedules.aps_reading import ApsTrigger
+from cronfan.model.schedules.business_days import BusinessDay
+from cronfan.model.schedules.calendars import Calendar
+from cronfan.model.schedules.off_days import OffDay
 from cronfan.model.schedules.periods import Covers
 from cronfan.retry import Retry
 
@@ -16,16 +22,18 @@ from cronfan.retry import Retry
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _RATE = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*/\s*([smh])\s*")
 _RATE_UNITS = {"s": 1, "m": 60, "h": 3600}
-_NEED_A_SCHEDULE = ("catch_up", "catch_up_window", "grace", "start", "covers")
+_NEED_A_SCHEDULE = ("catch_up", "catch_up_window", "grace", "start", "covers", "calendar", "off_day")
 _MOST_SCHEDULE_CHARS = 1000
 MAX_BATCH = 5000
+_LARGEST_CANARY = 100_000
 _CONFLICTS = (
     ("batch", "ordered", ": a batch mixes groups"),
     ("batch", "per_group", ": a batch mixes groups"),
-    ("schedule", "after", ""),
     ("schedule", "each", ": a job with each has the periods of its parent"),
     ("after", "each", ": each follows single items, and after whole runs"),
     ("overlap", "each", ": a run with each starts together with its parent's"),
+    ("canary", "each", ": a job with each takes part in its parent's canary"),
+    ("each", "approve", ": a job with each goes on when its parent is approved"),
     ("source_timeout", "each", ": a job with each has no source"),
 )
 
@@ -37,7 +45,9 @@ class Named:
 
 
 class JobOptions(TypedDict, total=False):
-    schedule: str | timedelta | None
+    schedule: str | timedelta | BusinessDay | ApsTrigger | None
+    calendar: Calendar | None
+    off_day: OffDay | None
     timezone: str
     catch_up: CatchUp | None
     catch_up_window: Duration | None
@@ -47,6 +57,10 @@ class JobOptions(TypedDict, total=False):
     after: Named | str | Sequence[Named | str] | None
     each: Named | str | None
     result: bool
+    canary: int | None
+    approve: bool
+    stop_at: int | str | None
+    tolerate: int | str | None
     overlap: Overlap
     retry: Retry
     timeout: Duration | None
@@ -61,15 +75,17 @@ class JobOptions(TypedDict, total=False):
     ordered: bool
     deadline: Duration | None
     keep: Duration
+    was: str | None
 
 
 class HookOptions(TypedDict, total=False):
     retry: Retry
     timeout: Duration | None
+    atomic: bool
 
 
 def define_limit(name: str, rate: str | None, concurrency: int | None) -> Limit:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    if not is_name(name):
         raise ConfigError(f"limit {name!r:.120}: a name is 1 to 100 ASCII letters, digits, '_', '.' or '-'")
     given: dict[str, Any] = {
         key: value for key, value in [("rate", rate), ("concurrency", concurrency)] if value is not None
@@ -91,7 +107,7 @@ def outage_classes(given: object) -> tuple[type[BaseException], ...]:
 def define_hook(name: str, options: HookOptions) -> Definition:
     try:
         _check_names(options, HookOptions.__annotations__)
-        return _define(name, dict(options))
+        return _define(name, {option: value for option, value in options.items() if option != "atomic"})
     except ValueError as error:
         raise ConfigError(f"hook {name!r}: {error}") from None
 
@@ -99,7 +115,7 @@ def define_hook(name: str, options: HookOptions) -> Definition:
 def define(name: str, options: Mapping[str, Any]) -> Definition:
     if callable(name):
         raise ConfigError(f'a job needs a name, as in @app.job("{getattr(name, "__name__", "invoices")}")')
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    if not is_name(name):
         raise ConfigError(f"job {name!r:.120}: a name is 1 to 100 ASCII letters, digits, '_', '.' or '-'")
     try:
         return _define(name, dict(options))
@@ -110,28 +126,32 @@ def define(name: str, options: Mapping[str, Any]) -> Definition:
 def _define(name: str, options: dict[str, Any]) -> Definition:
     _check_names(options, [*JobOptions.__annotations__, "batch", "batch_wait"])
     given = {option: value for option, value in options.items() if value is not None}
-    for option, choices in (("catch_up", CatchUp), ("overlap", Overlap), ("covers", Covers)):
+    for option, choices in (("catch_up", CatchUp), ("overlap", Overlap), ("covers", Covers), ("off_day", OffDay)):
         _check_choice(given, option, get_args(choices))
     for option in ("catch_up_window", "grace", "timeout", "source_timeout", "max_outage", "deadline", "keep"):
         if option in given:
             given[option] = to_seconds(given[option], option, allow_zero=option == "keep")
-    load_zone(given.setdefault("timezone", "UTC"))
+    given["timezone"] = schedule_options.zone_name(given.get("schedule"), given.get("timezone"))
+    chosen_zone(given["timezone"])
     if "retry" in given and not isinstance(given["retry"], Retry):
         raise ValueError(f"retry must be like Retry(attempts=5), not {given['retry']!r}")
     _convert_limits(given)
     _convert_flow_control(given)
     _convert_batch(given)
+    _convert_safeguards(given)
     if not isinstance(given.get("result", False), bool):
         raise ValueError(f"result must be True or False, not {given['result']!r}; its type is the return annotation")
     for first, second, why in _CONFLICTS:
         if first in given and given.get(second, False) is not False:
             raise ValueError(f"give {'a ' * (first == 'schedule')}{first} or {second}, not both{why}")
+    if "was" in given and (not isinstance(was := given["was"], str) or was == name or not _NAME.fullmatch(was)):
+        raise ValueError(f"was must be the job's earlier name, not {was!r:.120}")
     if "each" in given:
         given["each"] = _parent(name, "each", given["each"])
     if "after" in given:
         given |= _parents(name, given.pop("after"))
     if "schedule" in given:
-        given["timetable"] = _timetable(given)
+        given["timetable"], given["awaits"] = _timetable(given), given.pop("after", ())
     elif needless := [option for option in _NEED_A_SCHEDULE if option in given]:
         raise ValueError(f"{needless[0]} needs a schedule")
     return Definition(**given)
@@ -166,6 +186,16 @@ def _convert_batch(given: dict[str, Any]) -> None:
         given["batch_wait"] = to_seconds(given["batch_wait"], "batch_wait", allow_zero=True)
 
 
+def _convert_safeguards(given: dict[str, Any]) -> None:
+    if "canary" in given and (type(given["canary"]) is not int or not 1 <= given["canary"] <= _LARGEST_CANARY):
+        raise ValueError(f"canary must be a number of items from 1 to {_LARGEST_CANARY:,}, not {given['canary']!r}")
+    if not isinstance(given.get("approve", False), bool):
+        raise ValueError(f"approve must be True or False, not {given['approve']!r}")
+    for option in ("stop_at", "tolerate"):
+        if option in given:
+            given[option] = to_budget(given[option], option, allow_zero=option == "tolerate")
+
+
 def _check_names(options: Iterable[str], known: Collection[str]) -> None:
     for option in options:
         if option not in known:
@@ -197,7 +227,7 @@ def _parents(name: str, after: object) -> dict[str, Any]:
     parents = tuple(dict.fromkeys(_parent(name, "after", each) for each in listed))
     if not parents:
         raise ValueError("after must name at least one job")
-    return {"after": parents[0]} if len(parents) == 1 else {"after_all": parents}
+    return {"after": parents}
 
 
 def define_schedule(schedule: object, timezone: str, catch_up: str) -> Timetable:
@@ -207,34 +237,28 @@ def define_schedule(schedule: object, timezone: str, catch_up: str) -> Timetable
         for name, text in [("schedule", schedule), ("timezone", timezone)]:
             if isinstance(text, str) and len(text) > _MOST_SCHEDULE_CHARS:
                 raise ValueError(f"a {name} can have at most {_MOST_SCHEDULE_CHARS:,} characters")
-        timetable = Timetable(_schedule(schedule), load_zone(timezone).key)
+        timetable = Timetable(schedule_options.cron_or_interval(schedule), chosen_zone(timezone).key)
         timetable.describe()
     except ValueError as error:
         raise ConfigError(str(error)) from None
     return timetable
 
 
-def _schedule(schedule: object) -> str | int:
-    if isinstance(schedule, timedelta):
-        if not (seconds := to_seconds(schedule, "schedule")).is_integer():
-            raise ValueError(f"schedule must be whole seconds, not {seconds}")
-        return int(seconds)
-    if not isinstance(schedule, str):
-        raise ValueError(f"schedule must be a cron string or a timedelta, not {schedule!r}")
-    return schedule
-
-
 def _timetable(given: dict[str, Any]) -> Timetable:
-    schedule = _schedule(given.pop("schedule"))
     start = to_moment(given.pop("start"), given["timezone"], "start") if "start" in given else None
-    timetable = Timetable(schedule, given["timezone"], given.pop("covers", None), start)
-    timetable.describe()
+    covers, calendar, off_day = (given.pop(option, None) for option in ("covers", "calendar", "off_day"))
+    timetable = schedule_options.timetable(given.pop("schedule"), given["timezone"], covers, start, calendar, off_day)
     if "catch_up" not in given:
         raise ValueError(
             "a schedule needs catch_up, which says what runs after downtime: "
             "'all' missed periods, the 'latest' one, or 'none'"
         )
     return timetable
+
+
+def is_name(name: object) -> bool:
+    """Whether a job or a limit can be called so."""
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
 
 
 def to_moment(given: object, timezone: str, name: str) -> datetime:

@@ -9,4 +9,6 @@ Result = TypeVar("Result", covariant=True)
 
 
 class KeepsResults(Protocol[Result]):
-    def _results(self, period: Period | None, reader: str) -> Iterator[tuple[str, Result]]: ...
+    def _results(
+        self, period: Period | None, reader: str, key: object = None, group: object = None
+    ) -> Iterator[tuple[str, Result]]: ...

@@ -2,11 +2,15 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from enum import Enum
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_json
+
+from cronfan.model.declared import Declared
 
 _COLLECTIONS = (list, tuple, deque, set, frozenset)
 _JSON_SCALARS = (str, int, float, bool, type(None))
@@ -17,6 +21,8 @@ class Change(NamedTuple):
     path: tuple[object, ...]
     how: str = "changes"
     secret: bool = False
+    in_union: bool = False
+    """It arrives as another member of its union."""
 
 
 def equal(sent: Any, arrived: Any) -> bool:
@@ -30,34 +36,63 @@ def equal(sent: Any, arrived: Any) -> bool:
         return False
 
 
-def changes(sent: Any, arrived: Any, path: tuple[object, ...] = ()) -> Iterator[Change]:
+def changes(sent: Any, arrived: Any, declared: Declared, path: tuple[object, ...] = ()) -> Iterator[Change]:
     """Where the two differ. A part with no declared type arrives as plain JSON, such as a date as text: no change."""
+    has_parts = isinstance(sent, (BaseModel, Mapping, *_COLLECTIONS)) or dataclasses.is_dataclass(sent)
     if arrived is _MISSING:
         yield Change(path, "is lost")
-    elif equal(sent, arrived):
-        return
     elif isinstance(sent, Secret | SecretStr | SecretBytes):
-        yield Change(path, secret=True)
+        if not equal(sent, arrived):
+            yield Change(path, secret=True)
+    elif declared.is_union and not _keeps_type(sent, arrived):
+        yield Change(path, _turns(sent, arrived), in_union=True)
+    # Equal parts may still be of other types, as a StrEnum equals its text.
+    elif not (declared and has_parts) and equal(sent, arrived):
+        return
     elif isinstance(sent, BaseModel) and not isinstance(arrived, BaseModel):
-        yield from changes(sent.model_dump(by_alias=True, round_trip=True), arrived, path)
+        yield from changes(sent.model_dump(by_alias=True, round_trip=True), arrived, Declared(), path)
     elif isinstance(sent, BaseModel) or dataclasses.is_dataclass(sent):
         fields = _fields(arrived)
         for name, part in _fields(sent).items():
-            yield from changes(part, fields.get(name, _MISSING), (*path, name))
+            its = declared if isinstance(sent, RootModel) else declared.part(name)
+            yield from changes(part, fields.get(name, _MISSING), its, (*path, name))
         if not isinstance(arrived, dict) and not issubclass(_class(sent), _class(arrived)):
-            yield Change(path, f"turns from {type(sent).__name__} into {type(arrived).__name__}")
+            yield Change(path, _turns(sent, arrived))
     elif isinstance(sent, Mapping) and isinstance(arrived, Mapping) and len(sent) == len(arrived):
         # JSON keeps the order of keys, but turns those with no declared type into text.
+        keys = declared.key()
         for (name, part), new_name in zip(sent.items(), arrived, strict=True):
-            if name in arrived or not isinstance(name, str):
-                yield from changes(part, arrived[name if name in arrived else new_name], (*path, name))
+            if keys.is_union and not _keeps_type(name, new_name):
+                yield Change((*path, name), f"has a key that {_turns(name, new_name)}", in_union=True)
+            elif name in arrived or not isinstance(name, str):
+                new_part = arrived[name if name in arrived else new_name]
+                yield from changes(part, new_part, declared.part(name), (*path, name))
             else:
                 yield Change((*path, name), "is lost")
     elif isinstance(sent, _COLLECTIONS) and isinstance(arrived, _COLLECTIONS) and len(sent) == len(arrived):
-        for index, (part, new_part) in enumerate(zip(sent, arrived, strict=True)):
-            yield from changes(part, new_part, (*path, index))
+        for index, (part, new_part) in enumerate(_paired(sent, arrived)):
+            yield from changes(part, new_part, declared.part(index), (*path, index))
     elif not _same_json(sent, arrived):
         yield Change(path)
+
+
+def _keeps_type(sent: object, arrived: object) -> bool:
+    if isinstance(sent, Enum):
+        return type(sent) is type(arrived)
+    # A default is not validated, and `0` is a common one for a float.
+    return issubclass(_class(sent), _class(arrived)) or (type(sent), type(arrived)) == (int, float)
+
+
+def _turns(sent: object, arrived: object) -> str:
+    return f"turns from {type(sent).__name__} into {type(arrived).__name__}"
+
+
+def _paired(sent: Any, arrived: Any) -> Iterable[tuple[object, object]]:
+    """Equal sets may list their elements in different orders."""
+    if not (isinstance(sent, set | frozenset) and isinstance(arrived, set | frozenset)):
+        return zip(sent, arrived, strict=True)
+    twins, others = {each: each for each in arrived}, iter(arrived - sent)
+    return ((each, twins[each] if each in twins else next(others)) for each in sent)
 
 
 def _fields(value: Any) -> Mapping[str, object]:
@@ -76,6 +111,9 @@ def _class(value: object) -> type:
 def _same_json(sent: object, arrived: object) -> bool:
     if isinstance(sent, Iterator):  # writing the JSON has used it up, so nothing is left to compare
         return True
+    if isinstance(sent, datetime) and isinstance(arrived, datetime):
+        # In a repeated hour, a time equals none in another zone. JSON would round an offset that has seconds.
+        return (sent.replace(tzinfo=None), sent.utcoffset()) == (arrived.replace(tzinfo=None), arrived.utcoffset())
     if not (isinstance(sent, type(arrived)) or type(sent) in _JSON_SCALARS or type(arrived) in _JSON_SCALARS):
         return False
     # An object of a class that pydantic does not know is compared by its attributes.

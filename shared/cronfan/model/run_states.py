@@ -11,6 +11,8 @@ reopen a closed run. Operators see a run's `state`, which also says how it ended
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 
+from cronfan.model.budgets import Budget
+
 
 class RunState(StrEnum):
     PENDING = "pending"
@@ -25,9 +27,20 @@ class Phase(StrEnum):
     """Stored beside the state, because a cancelled run stays open while its last items end."""
 
     OPEN = "open"
-    CLOSED = "settled"
+    CLOSED = "closed"
     PRUNING = "pruning"
     PRUNED = "pruned"
+
+
+class Gate(StrEnum):
+    """Where a run stands with `canary` and `approve`."""
+
+    CANARY = "canary"
+    """Its scan adds no more items than the canary has room for."""
+    FULL = "full"
+    """The canary has all its items. The rest of the source waits."""
+    APPROVED = "approved"
+    """It is pending, and an operator has said that it may start."""
 
 
 class Stage(Enum):
@@ -80,6 +93,8 @@ class Lifecycle:
     """The run was cancelled and not resumed. It may be running all the same, for single items that were retried."""
     reopened: bool = False
     """It has been closed before, so later runs no longer queue behind it."""
+    tolerated: bool = False
+    """When it last failed, that was only for as many dead items as `tolerate` allows."""
 
     @property
     def stage(self) -> Stage:
@@ -101,8 +116,13 @@ class Lifecycle:
         return not self.is_open and self.state is RunState.SUCCEEDED
 
     @property
+    def usable(self) -> bool:
+        """Whether the jobs that follow it with `after`, and its readers, may go on."""
+        return self.succeeded or (not self.is_open and self.state is RunState.FAILED and self.tolerated)
+
+    @property
     def can_be_cancelled(self) -> bool:
-        return self.state not in (RunState.SUCCEEDED, RunState.CANCELLED)
+        return self.state not in (RunState.SUCCEEDED, RunState.CANCELLED) and not self.pruned
 
     @property
     def source_failed(self) -> bool:
@@ -118,12 +138,16 @@ class Lifecycle:
         self._expect(Stage.SCANNING)
         return replace(self, state=RunState.RUNNING, fanned_out=complete)
 
-    def finish(self, counts: Counts, parent: RunState | None = None) -> "Lifecycle":
-        """Close the run, unless it has unfinished items. `parent` is how the run that feeds it has ended."""
+    def finish(self, counts: Counts, parent: "Lifecycle | None" = None, tolerate: Budget | None = None) -> "Lifecycle":
+        """Close the run, unless it has unfinished items. `parent` is the run that feeds it."""
         self._expect(Stage.DRAINING)
         if counts.queued or counts.running:
             return self
-        return replace(self, state=self._outcome(counts, parent), phase=Phase.CLOSED)
+        state = self._outcome(counts, parent.state if parent else None)
+        complete = self.fanned_out and not self.cancelling and (parent is None or parent.usable)
+        few_dead = not counts.dead or (tolerate is not None and tolerate.tolerates(counts.dead, counts.total))
+        tolerated = state is RunState.FAILED and complete and few_dead
+        return replace(self, state=state, phase=Phase.CLOSED, tolerated=tolerated)
 
     def reopen(self) -> "Lifecycle":
         """Items were cancelled, so the run must be judged again. Until then it shows how it ended before."""
@@ -153,7 +177,8 @@ class Lifecycle:
         return replace(run, state=RunState.FANNING_OUT) if self.started and not self.cancelling else run
 
     def prune(self, *, items_left: bool) -> "Lifecycle":
-        self._expect(Stage.CLOSED, Stage.PRUNING)
+        """A pruned run is pruned again when one of the dead items that it has kept is cancelled."""
+        self._expect(Stage.CLOSED, Stage.PRUNING, Stage.PRUNED)
         return replace(self, phase=Phase.PRUNING if items_left else Phase.PRUNED)
 
     def _outcome(self, counts: Counts, parent: RunState | None) -> RunState:

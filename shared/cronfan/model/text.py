@@ -4,18 +4,14 @@ import re
 import traceback
 from datetime import UTC, datetime
 
+from cronfan.model.masking import hide_parameters, redact
+
 MAX_ERROR_CHARS = 2_000
 MAX_TRACEBACK_CHARS = 16_000
+_MARGIN_CHARS = 1_000
 
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}@")
-_QUERY_PASSWORD = re.compile(r'([?&]password=)[^\s&"\\]+')
 # Control characters, and those that reorder or break a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def redact(text: str) -> str:
-    """Hide the password of every URL in the text."""
-    return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
 
 
 def printable(text: str, *, keep: str = "") -> str:
@@ -24,10 +20,10 @@ def printable(text: str, *, keep: str = "") -> str:
 
 
 def storable(text: str, limit: int, *, keep_end: bool = False) -> str:
-    """Text that every database accepts: no NUL, no lone surrogate, no password, at most `limit` characters."""
-    # The margin lets a URL that straddles the cut be redacted first.
-    text = text[-limit - 1000 :] if keep_end else text[: limit + 1000]
-    text = redact(text).replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+    """Text that every database accepts: no NUL, no lone surrogate, no secret, at most `limit` characters."""
+    # A secret is known by what stands before it, or just after it, so neither is cut off until it is hidden.
+    text = redact(text if keep_end else text[: limit + _MARGIN_CHARS])
+    text = text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
     if len(text) <= limit:
         return text
     return "…" + text[1 - limit :] if keep_end else text[: limit - 1] + "…"
@@ -40,7 +36,8 @@ def error_text(error: BaseException) -> str:
     except BaseException:
         message = "<its __str__ failed>"
     name = type(error).__name__
-    return storable(f"{name}: {message}" if message else name, MAX_ERROR_CHARS)
+    text = f"{name}: {message}" if message else name
+    return storable(hide_parameters(text[: MAX_ERROR_CHARS + _MARGIN_CHARS], error), MAX_ERROR_CHARS)
 
 
 def traceback_text(error: BaseException) -> str:
@@ -49,7 +46,8 @@ def traceback_text(error: BaseException) -> str:
     except BaseException:
         parts = [*traceback.format_tb(error.__traceback__), error_text(error)]
     # Each part is cut alone, so that a huge message does not push the frames out.
-    return storable("".join(storable(part, MAX_ERROR_CHARS) for part in parts), MAX_TRACEBACK_CHARS, keep_end=True)
+    text = "".join(storable(part, MAX_ERROR_CHARS) for part in parts)
+    return storable(hide_parameters(text, error), MAX_TRACEBACK_CHARS, keep_end=True)
 
 
 def utc_text(moment: datetime) -> str:

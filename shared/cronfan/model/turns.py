@@ -25,3 +25,8 @@ def with_mark(marks: Sequence[Mark], new: Mark, now: datetime) -> list[Mark]:
 
 def without_mark(marks: Sequence[Mark], job: str, now: datetime) -> list[Mark]:
     return [mark for mark in marks if mark.job != job and mark.expires_at > now]
+
+
+def threads_for_one_job(threads: int, jobs: int) -> int:
+    """In a worker process that serves so many jobs. Its last thread is for the others, unless it has only one."""
+    return threads - 1 if threads > 1 and jobs > 1 else threads

@@ -20,7 +20,8 @@ _DRIVERS = {
 
 def database_url(text: str) -> URL:
     """The URL with the driver that cronfan uses, whichever one the text names."""
-    text = text.strip()
+    # In JDBC a bare `ssl` asks for TLS, and SQLAlchemy would drop a parameter that has no value.
+    text = re.sub(r"(?<=[?&])ssl=?(?=&[^@]*$|$)", "ssl=true", text.strip())
     try:
         url = make_url(text if text.startswith("sqlite") else _escape_password(text))
         url = url.set(drivername=_DRIVERS[url.drivername.partition("+")[0].lower()])

@@ -11,14 +11,21 @@ _SKIP_REASONS = {
     "catch_up_window": "It was missed for longer than `catch_up_window`",
     "overlap": "An earlier run was still going",
     "paused": "It fell due during a pause, and was skipped on resuming",
+    "not_scheduled": "The schedule has no time that covers it",
+    "remainder": "It was left over between runs after the schedule was changed",
     "parent_skipped": "A job that this one follows skipped it",
     "parent_cancelled": "The run that it follows was cancelled",
     "parent_dismissed": "The run that it follows failed, and was dismissed",
+    "dismissed": "It waited for a job that this one follows, and was dismissed",
 }
 
 
 def skip_reason(stored: str) -> str:
     return _SKIP_REASONS.get(stored, stored)
+
+
+def period_range(first: str, last: str) -> str:
+    return first if first == last else f"{first}..{last}"
 
 
 def counted(number: int, noun: str) -> str:

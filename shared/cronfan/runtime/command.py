@@ -1,7 +1,6 @@
 """A program as a job's handler."""
 
 import contextlib
-import json
 import os
 import selectors
 import signal
@@ -13,7 +12,8 @@ from os import PathLike
 from typing import Any
 
 from cronfan.context import Context
-from cronfan.errors import ConfigError, CronfanError
+from cronfan.errors import ConfigError, CronfanError, Reject
+from cronfan.model.json_text import AsWritten, compact_json
 from cronfan.model.text import storable
 from cronfan.runtime.processes import describe_exit
 
@@ -48,7 +48,7 @@ class Command:
         if (cwd is not None and not _is_word(cwd)) or not isinstance(stdin, str | None):
             raise ConfigError(f"job {job!r}: cwd must be a path, and stdin a string")
 
-    def __call__(self, ctx: Context, payload: Any) -> None:
+    def __call__(self, ctx: Context, payload: AsWritten) -> None:
         shell = self.env.get("SHELL", "/bin/sh")
         arguments = [shell, "-c", self.command] if isinstance(self.command, str) else list(self.command)
         with (
@@ -56,6 +56,7 @@ class Command:
             _payload_variables(payload) as payload_variables,
             _process_group(payload_variables["CRONFAN_PAYLOAD_FILE"]) as group,
         ):
+            self._refuse_empty_payload(payload_variables)
             stdin.write((self.stdin or "").encode(errors="surrogateescape"))
             stdin.seek(0)
             # Every CRONFAN_ variable is dropped, since the URLs among them hold passwords.
@@ -80,6 +81,15 @@ class Command:
             last_line = ctx.output.strip().rpartition("\n")[2][-200:]
             raise CommandFailed(f"the command {describe_exit(program.returncode)}: {last_line}".removesuffix(": "))
 
+    def _refuse_empty_payload(self, variables: Mapping[str, str]) -> None:
+        """A shell would put nothing in the place of the missing variable, and the program might succeed with that."""
+        text = str(self.command)
+        if "CRONFAN_PAYLOAD" not in variables and "CRONFAN_PAYLOAD" in text and "CRONFAN_PAYLOAD_FILE" not in text:
+            raise Reject(
+                f"the payload has more than {_MAX_VARIABLE_BYTES:,} bytes, which is too much for $CRONFAN_PAYLOAD: "
+                'have the command read "$CRONFAN_PAYLOAD_FILE"'
+            )
+
 
 def _is_word(value: object) -> bool:
     return isinstance(value, str | PathLike) and "\0" not in str(value)
@@ -103,7 +113,7 @@ def _item_variables(ctx: Context) -> dict[str, str]:
 
 @contextlib.contextmanager
 def _payload_variables(payload: Any) -> Iterator[dict[str, str]]:
-    text = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
+    text = compact_json(payload)
     descriptor, path = tempfile.mkstemp(prefix="cronfan-payload-")
     try:
         with open(descriptor, "wb") as file:

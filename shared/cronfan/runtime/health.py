@@ -41,7 +41,7 @@ class HealthFile:
         self._touch(time.time() - self._lease)
 
     def beat(self) -> None:
-        if time.monotonic() - self._last >= 0.2:
+        if time.monotonic() - self._last >= self._lease / 10:
             self._last = time.monotonic()
             self._touch(time.time())
 

@@ -47,12 +47,11 @@ def adopt() -> dict[str, Any]:
     def watch() -> None:
         pause = threading.Event()
         while os.getppid() == arguments["parent"]:
-            pause.wait(0.5)
+            pause.wait(5 if signalled else 0.5)
         os._exit(1)
 
-    if sys.platform == "linux":
-        # Unlike a thread, this also works while a handler holds the GIL or the process is stopped.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # Unlike a thread, this also works while a handler holds the GIL or the process is stopped.
+    signalled = sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL) == 0
     threading.Thread(target=watch, name="cronfan-parent", daemon=True).start()
     return arguments
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from sqlalchemy.exc import DBAPIError
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_when_event_set, wait_random_exponential
 
-from cronfan.errors import CronfanError
+from cronfan.errors import CronfanError, NewerFormat
+from cronfan.model.names import NameConflict
 from cronfan.model.text import error_text
 
 T = TypeVar("T")
@@ -32,6 +33,11 @@ class ThrottledLog:
         self._last[doing] = text, time.monotonic()
         expected = isinstance(error, CronfanError | DBAPIError)
         self._logger.error("Cannot %s: %s", doing, text, exc_info=None if expected else error)
+
+
+def may_pass(error: BaseException) -> bool:
+    """For a service that starts."""
+    return isinstance(error, Exception) and not isinstance(error, NewerFormat | NameConflict)
 
 
 def keep_trying(

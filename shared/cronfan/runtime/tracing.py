@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from cronfan.errors import Snooze
+from cronfan.model.masking import redact
+from cronfan.model.text import error_text, traceback_text
 
 
 def enabled() -> bool:
@@ -43,19 +45,29 @@ def span(name: str, parent: str | None, fields: Mapping[str, object], *, consume
         return
     from opentelemetry import context, propagate, trace
 
-    attributes = {f"cronfan.{field}": value for field, value in fields.items() if isinstance(value, str | int)}
+    attributes = {
+        f"cronfan.{field}": redact(value) if isinstance(value, str) else value
+        for field, value in fields.items()
+        if isinstance(value, str | int)
+    }
     kind = trace.SpanKind.CONSUMER if consumer else trace.SpanKind.PRODUCER
     token = context.attach(propagate.extract(json.loads(parent)) if parent else context.get_current())
-    snooze = None
+    # OpenTelemetry would record the error's text unmasked, and take a snooze for an error.
+    started = trace.get_tracer("cronfan").start_as_current_span(
+        name, kind=kind, attributes=attributes, record_exception=False, set_status_on_exception=False
+    )
     try:
-        with trace.get_tracer("cronfan").start_as_current_span(name, kind=kind, attributes=attributes) as current:
+        with started as current:
             try:
                 yield
-            except Snooze as error:
-                # Raised again only after the span has ended, which would otherwise be marked as an error.
-                snooze = error
+            except Snooze:
                 current.set_attribute("cronfan.snoozed", True)
+                raise
+            except Exception as error:
+                text = error_text(error)
+                masked = {"exception.message": text.partition(": ")[2], "exception.stacktrace": traceback_text(error)}
+                current.add_event("exception", {"exception.type": type(error).__name__, **masked})
+                current.set_status(trace.StatusCode.ERROR, text)
+                raise
     finally:
         context.detach(token)
-    if snooze is not None:
-        raise snooze

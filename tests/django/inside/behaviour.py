@@ -6,34 +6,15 @@ from contextlib import suppress
 from billing.jobs import bill, welcome
 from billing.models import Customer, Invoice
 from django.core.management import call_command
-from django.db import IntegrityError, transaction
-from django.db.models import Count
+from django.db import IntegrityError, connection, transaction
 from django.test import TestCase, TransactionTestCase
 
-from cronfan import ConfigError, Item, Reject, Retry
+from cronfan import Item, KeyConflict, Reject, Retry
 from cronfan_tools.django import app
 from cronfan_tools.testing import Harness
 
 logging.disable(logging.ERROR)
 ONCE = Retry(attempts=1)
-SOURCES = {
-    "models": lambda: Customer.objects.order_by("-active", "-id"),
-    "manager": lambda: Customer.objects,
-    "values": lambda: Customer.objects.annotate(invoices=Count("invoice")).values("active", "invoices"),
-    "flat": lambda: Customer.objects.values_list("active", flat=True),
-    "tuples": lambda: Customer.objects.values_list("active"),
-    "sliced": lambda: Customer.objects.all()[:5],
-}
-
-
-@app.job("listed", retry=ONCE)
-def listed(ctx, payload):
-    pass
-
-
-@listed.items
-def by_label(scan):
-    return SOURCES[scan.period.key]()
 
 
 @app.job("faulty", atomic=True, retry=ONCE, result=True)
@@ -81,19 +62,6 @@ class InATransaction(TestCase):
         self.assertEqual(self.harness.run(bill).counts.done, 5)
         self.assertEqual(list(Invoice.objects.values_list("month", flat=True)), ["2026-08"] * 5)
 
-    def test_the_payload_follows_the_kind_of_queryset(self):
-        key = Customer.objects.create().id
-        payloads = {"models": key, "manager": key, "values": {"active": True, "invoices": 0}, "flat": True}
-        for label, payload in payloads.items():
-            self.harness.run(listed, label)
-            self.assertEqual(listed.get(key, label).payload, payload)
-        for label in ("tuples", "sliced"):
-            self.assertIn("QuerySet", self.harness.run(listed, label).error)
-
-    def test_a_source_of_several_pages(self):
-        Customer.objects.bulk_create(Customer(active=number % 2) for number in range(1003))
-        self.assertEqual(self.harness.run(listed, "models").counts.done, 1003)
-
     def test_a_call_that_fails_in_any_way_writes_nothing(self):
         faulty.enqueue_many(Item(how, how) for how in ("raises", "swallows", "session", "result", "works"))
         self.harness.drain()
@@ -115,6 +83,14 @@ class InATransaction(TestCase):
             raise ValueError
         self.assertEqual((welcome.get("a"), bill.get("b", "2026-08")), (None, None))
 
+    def test_a_conflict_leaves_the_transaction_usable(self):
+        for session in (None, connection):
+            with transaction.atomic():
+                welcome.enqueue(1, key="a", session=session)
+                with self.assertRaises(KeyConflict):
+                    welcome.enqueue_many([Item("b", 2), Item("a", 2)], session=session)
+                self.assertEqual((welcome.get("a").payload, welcome.get("b")), (1, None))
+
     async def test_async_code_joins_it_too(self):
         await welcome.enqueue_async(1, key="a")
         self.assertEqual((await welcome.get_async("a")).state, "queued")
@@ -123,9 +99,10 @@ class InATransaction(TestCase):
         call_command("cronfan", "pause", "welcome")
         self.assertEqual([entry.action for entry in self.harness.audit(welcome)], ["pause"])
 
-    def test_atomic_refuses_an_async_handler(self):
-        with self.assertRaisesRegex(ConfigError, "plain def"):
-            app.job("wrong", atomic=True)(greet._handler.function)
+    def test_an_async_handler_shares_the_tests_transaction(self):
+        greet.enqueue(Customer.objects.create().id)
+        self.harness.drain()
+        self.assertTrue(Customer.objects.get().welcomed)
 
 
 class WithCommits(TransactionTestCase):
@@ -141,3 +118,16 @@ class WithCommits(TransactionTestCase):
     def test_a_callback_that_fails_repeats_nothing(self):
         faulty.enqueue("callback", key="k")
         self.assertEqual((faulty.wait("k").state, Customer.objects.count()), ("done", 1))
+
+
+class WithSerializedRollback(TransactionTestCase):
+    serialized_rollback = True
+
+    def test_no_item_is_left_from_another_test(self):
+        self.assertTrue(welcome.enqueue(1, key="a").created)
+
+    test_nor_from_that_one = test_no_item_is_left_from_another_test
+
+
+class WithFewApps(WithSerializedRollback):
+    serialized_rollback, available_apps = False, ("billing",)

@@ -1,14 +1,19 @@
 """Copied into a Django 6 project, and run there by `manage.py test`."""
 
 import logging
+import sys
+from concurrent.futures import CancelledError
 from datetime import timedelta
+from unittest import mock
 
-from billing.models import Customer
+from billing.models import Customer, Invoice
+from django.db import IntegrityError
 from django.tasks import TaskResultStatus, default_task_backend, signals, task
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
-from django.test import TestCase
+from django.test import TestCase, TransactionTestCase
 from django.utils import timezone
 
+from cronfan import InvalidItem, Reject
 from cronfan_tools.django import app
 from cronfan_tools.testing import Harness
 
@@ -32,7 +37,23 @@ def introspect(context, pair):
     return context.attempt, context.task_result.id, context.task_result.status, pair
 
 
-class Tasks(TestCase):
+@task(backend="atomic")
+def end(how):
+    if how == "commit":
+        Invoice.objects.create(customer_id=404)
+    if how == "exit":
+        sys.exit(1)
+    if how == "reject":
+        raise Reject("no")
+    return "x" * 2_000_000 if how == "result" else None
+
+
+@task(takes_context=True)
+def stop_itself(context):
+    app.jobs["tasks.default"].cancel(keys=[context.task_result.id], running=True)
+
+
+class Signals:
     def setUp(self):
         logging.disable(logging.ERROR)
         self.harness, self.sent = self.enterContext(Harness(app)), []
@@ -43,6 +64,62 @@ class Tasks(TestCase):
     def note(self, sender, task_result, **_):
         self.assertIs(sender, type(introspect.get_backend()))
         self.sent.append(task_result.status)
+
+
+class Endings(Signals, TransactionTestCase):
+    def assert_fails_once(self, result, error_class):
+        self.harness.drain()
+        result.refresh()
+        self.assertEqual((result.status, result.errors[-1].exception_class), ("FAILED", error_class))
+        self.assertEqual([status for status in self.sent if status not in ("READY", "RUNNING")], ["FAILED"])
+        self.sent.clear()
+
+    def test_each_failure_sends_one_signal_with_the_stored_status(self):
+        endings = {"commit": IntegrityError, "result": InvalidItem, "exit": SystemExit, "reject": Reject}
+        for how, error_class in endings.items():
+            with self.subTest(how):
+                self.assert_fails_once(end.enqueue(how), error_class)
+        self.assert_fails_once(end.using(backend="default").enqueue("result"), InvalidItem)
+
+    def test_a_cancel_sends_it_unless_the_task_had_failed(self):
+        job, result = app.jobs["tasks.default"], decline.enqueue()
+        job.cancel(keys=[result.id])
+        self.assert_fails_once(result, CancelledError)
+        self.assert_fails_once(result := decline.enqueue(), Declined)
+        job.cancel(keys=[result.id])
+        self.harness.drain()
+        self.assertEqual(self.sent, [])
+
+    def test_a_task_that_is_stopped_while_it_runs_has_not_succeeded(self):
+        self.assert_fails_once(stop_itself.enqueue(), CancelledError)
+
+    def test_success_is_announced_once_it_is_stored_and_a_receiver_cannot_undo_it(self):
+        def look_and_fail(task_result, **_):
+            stored.append(end.using(backend=task_result.backend).get_result(task_result.id).status)
+            raise ValueError
+
+        stored = []
+        signals.task_finished.connect(look_and_fail)
+        self.addCleanup(signals.task_finished.disconnect, look_and_fail)
+        for backend in ("default", "atomic"):
+            end.using(backend=backend).enqueue("well")
+        self.harness.drain()
+        self.assertEqual((stored, self.sent.count("SUCCESSFUL")), (["SUCCESSFUL"] * 2, 2))
+
+
+class Tasks(Signals, TestCase):
+    def test_a_new_task_waits_for_a_worker_whose_code_has_it(self):
+        module = sys.modules[__name__]
+        without_module = mock.patch.dict(sys.modules, {__name__: None})
+        for old_code in (without_module, *(mock.patch.object(module, "introspect", old) for old in (len, decline))):
+            result = introspect.enqueue(pair=[1, 2])
+            with old_code:
+                self.harness.advance(minutes=1)
+            result.refresh()
+            self.assertEqual((result.status, result.attempts), ("READY", 0))
+            self.harness.advance(minutes=1)
+            result.refresh()
+            self.assertEqual((result.status, result.attempts), ("SUCCESSFUL", 1))
 
     def test_success(self):
         result = introspect.enqueue((1, 2))
@@ -80,3 +157,4 @@ class Tasks(TestCase):
         self.assertRaises(TaskResultMismatch, add_later.get_result, decline.enqueue().id)
         self.assertRaises(InvalidTask, decline.using, priority=1)
         self.assertRaises(TypeError, add_later.enqueue, timezone.now(), 1)
+        self.assertRaisesRegex(TypeError, "argument: 'b'", add_later.enqueue, 1)

@@ -17,7 +17,7 @@ class Claims(Check):
         self._stored, self._limited_starts = set(), []
 
     def after_step(self, actor, changes):
-        require(not actor.term or actor.term.number == self.mirror.leader[1].term, "A deposed leader writes nothing")
+        require(not actor.term or actor.term.number == self.mirror.lease[1].term, "A deposed leader writes nothing")
         for old, new in changes["items"]:
             if old is None:
                 self._check_new(new)
@@ -43,7 +43,7 @@ class Claims(Check):
         require(old.state == "queued" and old.due_at <= self.world.now(), "Only queued, due items start", old)
         # The claim of a limited job takes several statements, so it may have begun just before the pause.
         overlaps = new.job in SHARING and self.trial.database.dialect.concurrent_writers
-        require(overlaps or not self.mirror.jobs[new.job].is_paused, "No item of a paused job starts", old)
+        require(overlaps or not self.mirror.jobs[new.job].paused, "No item of a paused job starts", old)
         if new.job == "sync":
             running = [item for item in self.mirror.items_of("sync", None).values() if item.state == "running"]
             require(len(running) <= CONCURRENCY, "`concurrency` holds", *running)

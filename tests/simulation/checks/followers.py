@@ -2,7 +2,7 @@
 
 import json
 
-from cronfan.store import new_inputs
+from cronfan.store.items import stale_inputs
 from tests.simulation.checks.base import Check, entered
 from tests.simulation.workload import EACH, FEEDS
 from tests.simulation.world import require
@@ -37,7 +37,7 @@ class Followers(Check):
 
     def at_end(self):
         with self.trial.database.read() as tx:
-            shown = {(each.job, each.period) for each in new_inputs.stale(tx)}
+            shown = {(each.job, each.period) for each in stale_inputs.stale(tx)}
         stale = [self.mirror.items[row.item_id] for row in self.mirror.new_inputs.values() if row.state == "stale"]
         stale += [run for run in self.mirror.runs.values() if run.stale_since]
         require(shown == {(row.job, row.period) for row in stale}, "What is stale is shown", sorted(map(str, shown)))

@@ -43,8 +43,12 @@ class Orders(Check):
         for _, new in entered("running", changes):
             self._claimed_at[new.id] = self.world.steps
             self._check_start(new)
+        marked = {(old.job, old.item_key) for old, new in changes["changes"] if new is None and old.cancelled}
         for old, new in entered("cancelled", changes):
-            self._check_cancelled(old, new)
+            if (new.job, new.key) in marked:
+                require(self._orders_for(new, "cancel"), "Only a cancel cancels a change", new)
+            else:
+                self._check_cancelled(old, new)
         for old, new in entered("queued", changes):
             if old and old.state in ("dead", "cancelled") and old.generation == new.generation:
                 self._check_revived(old)

@@ -38,7 +38,7 @@ class Periods(Check):
                     must_run = runs[0] and self.mirror.items_of(runs[0].job, runs[0].period)
                 else:
                     waits = any(run is None or (run.state == "failed" and not run.dismissed_at) for run in runs)
-                    must_run = all(run and run.state == "succeeded" for run in runs)
+                    must_run = all(run and run.usable for run in runs)
                 answered = ran[at] or (skipped[at] == "overlap" if must_run else waits or skipped[at])
                 reasons = [skip.reason for skip in self.mirror.skips.values() if skip.job == job and _holds(skip, at)]
                 answered = answered or reasons == ["overlap"]

@@ -22,8 +22,8 @@ class Runs(Check):
                 self._customers[run.period] = self.trial.workload.customers
             if run.job == "summary" and not old and actor.role != "run":
                 parents = [self.mirror.run(job, run.period) for job in SUMMARY_AFTER]
-                succeeded = all(each and each.closed and each.state == "succeeded" for each in parents)
-                require(succeeded, "`after` waits until every parent has succeeded", *parents)
+                usable = all(each and each.usable for each in parents)
+                require(usable, "`after` waits until every parent has succeeded, or is tolerated", *parents)
         for order in self.trial.checks[Orders].finished:
             if order.action == "rescan" and order.job == "bill":
                 self._customers[order["period"]] = max(order.customers, self._customers[order["period"]])
@@ -64,5 +64,7 @@ class Runs(Check):
         for old, item in changes["items"]:
             if not old and item.job not in JOBS:
                 subject = json.loads(item.payload)["subject"]
-                fired[item.job, subject["job"], subject["period"], subject.get("key", subject["state"])] += 1
+                # The item of a run-time schedule has a period of its own, but no run.
+                period = None if subject["job"] == "report" else subject["period"]
+                fired[item.job, subject["job"], period, subject.get("key", subject["state"])] += 1
         require(fired == expected, "A hook fires once for each transition", fired, expected)

@@ -16,7 +16,7 @@ class Tenants(Check):
         super().__init__(trial)
         self._one_writer = not trial.database.dialect.concurrent_writers
         """Otherwise a transaction can act on what it read before another one committed."""
-        self._met_an_outage = set()
+        self._met_an_outage, self._latest_change = set(), {}
         self._next_steady = self.mirror.schedules[STEADY].next_at
 
     def after_step(self, actor, changes):
@@ -27,6 +27,11 @@ class Tenants(Check):
                 self._check_order(self.mirror.items[new.item_id], old)
         self._check_provider(changes)
         self._check_folded([old for old, new in changes["changes"] if new is None])
+        for _, skip in changes["skips"]:
+            if skip and skip.schedule == STEADY:
+                on_request = skip.reason == "paused" and skip.first_at <= self._next_steady <= skip.last_at
+                require(on_request, "A schedule skips only what `resume` was told to", skip)
+                self._next_steady = skip.last_at + timedelta(seconds=PERIOD_SECONDS)
         for old, new in changes["items"]:
             if not old and new.job == "report":
                 self._check_scheduled(new)
@@ -76,10 +81,15 @@ class Tenants(Check):
                 self._met_an_outage.add(old.id)
 
     def _check_folded(self, used):
+        for change in used:
+            known = self._latest_change.get(change.item_key, change)
+            self._latest_change[change.item_key] = max(known, change, key=lambda each: each.inbox_id)
         for change in {change.item_key: change for change in used}.values():
             item = self.mirror.item(change.job, None, change.item_key)
-            starts = item.state == "queued" and item.payload == change.payload
-            require(starts, "A change has its item start with the latest payload", change, item)
+            cancelled = all(each.cancelled for each in used if each.item_key == change.item_key)
+            latest = self._latest_change[change.item_key].payload
+            fits = item.state == ("cancelled" if cancelled else "queued") and item.payload == latest
+            require(fits, "A change has its item start with the latest payload, unless it was cancelled", change, item)
 
     def _check_scheduled(self, item):
         name, _, time = item.key.partition("@")

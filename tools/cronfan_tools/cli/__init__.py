@@ -8,11 +8,13 @@ from cronfan_tools.cli import (
     amending,
     checking,
     crontab,
+    erasing,
     inbox,
     reading,
     records,
     schedules,
     services,
+    signalling,
     starting,
     steering,
     upcoming,
@@ -41,10 +43,19 @@ for look in (
 ):
     cli.command(cls=Command, rich_help_panel="Look")(look)
 cli.command("next", cls=Command, rich_help_panel="Look")(upcoming.next_times)
-for act in (starting.run, starting.backfill, starting.enqueue, steering.cancel, steering.pause, steering.resume):
+for act in (
+    starting.run,
+    starting.backfill,
+    starting.enqueue,
+    signalling.signal,
+    steering.cancel,
+    steering.pause,
+    steering.resume,
+):
     cli.command(cls=Command, rich_help_panel="Act")(act)
-for repair in (steering.retry, amending.rescan, amending.redo, amending.dismiss, inbox.inbox):
+for repair in (steering.retry, amending.rescan, amending.redo, amending.approve, amending.dismiss, inbox.inbox):
     cli.command(cls=Command, rich_help_panel="Repair")(repair)
+cli.command(cls=Command, rich_help_panel="Repair")(erasing.erase)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from cronfan.admin import amendments
+from cronfan.admin import amendments, approving
 from cronfan.admin.actors import actor
 from cronfan.admin.amendments import Amendment, Consequence, Followers
 from cronfan.errors import UsageError
 from cronfan_tools import shapes
 from cronfan_tools.cli.app_option import AppOption, ready_app
+from cronfan_tools.cli.key_files import require_match
 from cronfan_tools.cli.options import (
     By,
     DryRun,
@@ -46,6 +47,9 @@ def redo(
         list[str] | None,
         typer.Option(metavar="A,B|all|none", help="The followers to redo too. The others that have run become stale."),
     ] = None,
+    refresh: Annotated[
+        bool | None, typer.Option(help="Read the payloads from the source again, or repeat them as they are stored.")
+    ] = None,
     dry_run: DryRun = False,
     by: By = None,
     as_json: Json = False,
@@ -55,7 +59,9 @@ def redo(
     loaded, named = ready_app(app), _followers(followers)
     chosen = selection(loaded, job, period, key, keys_from, group, error, item_id, stale)
     who = actor(by, "cli")
-    done = amendments.redo(loaded, chosen, followers=named, everything=everything, dry_run=dry_run, by=who)
+    done = amendments.redo(
+        loaded, chosen, followers=named, everything=everything, refresh=refresh, dry_run=dry_run, by=who
+    )
     wanted = "stale item" if stale else "done item"
     if as_json:
         print_json(shapes.extended(shapes.Amended, done, dry_run=dry_run))
@@ -66,11 +72,15 @@ def redo(
         _say_consequences(done, dry_run)
         if named is None and any(each.effect == "stale" and each.items for each in done.followers):
             say("To go ahead, say which followers to redo too, with --followers NAMES, all or none.")
+        if done.must_say_refresh:
+            say("To go ahead, say --refresh to read the payloads again, or --no-refresh to repeat them as stored.")
     else:
         say(f"No {wanted} of {job} matches, so there is nothing to redo.")
     mention_unmatched(done.unmatched, wanted)
+    if keys_from:
+        require_match(chosen.key, done.unmatched, wanted)
     if done.items and not dry_run:
-        mention_obstacles(loaded, job, needs_leader=bool(done.waits_for or loaded.settings.broker_url))
+        mention_obstacles(loaded, job, needs_leader=bool(done.waits_for or refresh or loaded.settings.broker_url))
 
 
 def _followers(given: list[str] | None) -> Followers:
@@ -123,7 +133,7 @@ def _fate(follower: Consequence, dry_run: bool) -> str:
 def dismiss(
     job: JobArgument,
     period: Annotated[
-        str | None, typer.Option(metavar="P", help="The run. Without it, the job's stale enqueued items.")
+        str | None, typer.Option(metavar="P", help="The run. Without it, stale enqueued items, or the job's removal.")
     ] = None,
     by: By = None,
     as_json: Json = False,
@@ -135,6 +145,12 @@ def dismiss(
     kinds = amendments.dismiss(loaded, job, key, by=actor(by, "cli"))
     if as_json:
         print_json(shapes.Dismissed(job, key, kinds))
+    elif kinds == ["needs_approval"]:
+        say(f"Declined the items that {job} lacks for {key}.")
+    elif "stalled" in kinds:
+        say(f"Dismissed {key} of {job}, which ends the wait.")
+    elif "orphaned" in kinds:
+        say(f"Accepted that {job} has left the code{', and its stale items' * ('stale' in kinds)}.")
     elif kinds:
         what = f"the run of {job} for {key}" if key else f"the enqueued items of {job}"
         say(f"Accepted {what} as {' and '.join(kind.removesuffix('_run') for kind in kinds)}.")
@@ -142,3 +158,45 @@ def dismiss(
         say(f"The run of {job} for {key} is neither failed nor stale, or was dismissed before. Nothing changed.")
     else:
         say(f"No enqueued item of {job} is stale. Name a run with --period; {command('runs', job)} lists them.")
+
+
+def approve(
+    job: JobArgument,
+    period: Annotated[str | None, typer.Option(metavar="P", help="The run. Without it, all that waits.")] = None,
+    dry_run: DryRun = False,
+    by: By = None,
+    as_json: Json = False,
+    app: AppOption = None,
+) -> None:
+    """Let work go on that waits for approval, or for a worker that fits. `cancel` declines it."""
+    loaded = ready_app(app)
+    key = period_key(loaded, job, period)
+    if dry_run:
+        _show_preview(job, approving.preview(loaded, job, key), as_json)
+        return
+    done = approving.approve(loaded, job, key, by=actor(by, "cli"))
+    if as_json:
+        print_json(done)
+        return
+    if done.periods:
+        say(f"Approved {job} for {listed(done.periods)}.")
+    if done.items:
+        say(f"{counted(done.items, 'item')} of {job} will run with the payload that is stored.")
+    if not done.periods and not done.items:
+        say(f"Nothing of {job} waits for approval there. Nothing changed.")
+
+
+def _show_preview(job: str, found: approving.Preview, as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    from cronfan_tools.cli.review_view import show_review
+
+    for review in found.reviews:
+        show_review(review)
+    if found.periods:
+        say(f"This would approve {job} for {listed(found.periods)}.")
+    if found.items:
+        say(f"{counted(found.items, 'item')} of {job} would run with the payload that is stored.")
+    if not found.periods and not found.items:
+        say(f"Nothing of {job} waits for approval there.")

@@ -13,7 +13,7 @@ from cronfan import App
 from cronfan.app import load_app
 from cronfan.errors import ConfigError, CronfanError, UsageError
 from cronfan.model.text import error_text
-from cronfan.store import schema
+from cronfan.store.schema import formats
 
 AppOption = Annotated[
     str | None, typer.Option("--app", "-A", metavar="MODULE:ATTR", help="Where the App is. Default: CRONFAN_APP.")
@@ -55,7 +55,7 @@ def any_app(option: str | None) -> App:
 def ready_app(option: str | None) -> App:
     """`any_app`, once its database has been found migrated."""
     app = any_app(option)
-    schema.check(app.database)
+    formats.check(app.database)
     return app
 
 

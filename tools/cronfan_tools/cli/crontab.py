@@ -7,8 +7,9 @@ import typer
 from tzlocal import get_localzone_name
 
 from cronfan.errors import ConfigError, UsageError
-from cronfan.model.schedules import load_zone
-from cronfan.model.text import printable, redact
+from cronfan.model.masking import redact
+from cronfan.model.schedules import chosen_zone
+from cronfan.model.text import printable
 from cronfan_tools.crontab import read_crontab, write_module
 from cronfan_tools.input_files import read_text
 
@@ -34,7 +35,7 @@ def import_crontab(
     """Print a jobs module that does what a crontab does. No command is run."""
     if timezone is not None:
         try:
-            load_zone(timezone)
+            chosen_zone(timezone)
         except ConfigError as error:
             raise UsageError(f"--{error}") from None
     # A comment in another encoding does no harm, so bad bytes are judged line by line.
@@ -64,7 +65,7 @@ def import_crontab(
 
 def _machine_zone() -> str:
     try:
-        return load_zone(get_localzone_name() or "UTC").key
+        return chosen_zone(get_localzone_name() or "UTC").key
     except (LookupError, ValueError, OSError):
         raise UsageError("This machine's time zone has no IANA name. Name cron's zone with --timezone") from None
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from sqlalchemy.exc import DBAPIError
 
 from cronfan.errors import CronfanError, InvalidItem, UsageError
-from cronfan.model.text import printable, redact
+from cronfan.model.masking import redact
+from cronfan.model.text import printable
 from cronfan.store.db.faults import is_missing_table, is_refusal
 
 

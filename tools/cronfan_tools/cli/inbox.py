@@ -59,10 +59,13 @@ def _list(app: App, row_id: int | None, limit: int, as_json: bool) -> None:
         rows = (
             (
                 *(str(row.id), terminal.moment(row.created_at, ZoneInfo("UTC"))),
-                *(text and terminal.cut(text, _CELL_CHARS) for text in (row.job, row.key, row.payload)),
+                *(
+                    text and terminal.cut(text, _CELL_CHARS)
+                    for text in (row.job or None, row.signal, row.key, row.payload)
+                ),
                 row.reason,
             )
             for row in found[:limit]
         )
-        terminal.show(terminal.table(("Id", "Inserted (UTC)", "Job", "Key", "Payload", "Reason"), rows))
+        terminal.show(terminal.table(("Id", "Inserted (UTC)", "Job", "Signal", "Key", "Payload", "Reason"), rows))
     mention_more(len(found), limit)

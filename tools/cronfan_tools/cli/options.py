@@ -1,22 +1,23 @@
 """The arguments and options that several commands share."""
 
 import contextlib
-import re
 from typing import Annotated
 
 import typer
 
 from cronfan import App
 from cronfan.admin.reports import MAX_KEYS, Selection
-from cronfan.errors import InvalidItem, UsageError
+from cronfan.errors import UsageError
 from cronfan.hooks import is_hook
-from cronfan.sources import key_text
-from cronfan.store import jobs
+from cronfan.model.json_text import JsonText
+from cronfan.store.jobs import definitions as jobs
 from cronfan_tools.cli.app_option import any_app
-from cronfan_tools.input_files import read_text
+from cronfan_tools.cli.key_files import MAX_MIB, read_keys
+from cronfan_tools.input_files import parse_payload, read_text
 from cronfan_tools.periods import period_key
 
-_MAX_KEYS_MIB = 16
+# More than a payload may have, since indentation, escapes and UTF-16 make the same JSON longer.
+_MAX_STDIN_MIB = 8
 
 
 def job_names(ctx: typer.Context, incomplete: str) -> list[str]:
@@ -31,6 +32,7 @@ def job_names(ctx: typer.Context, incomplete: str) -> list[str]:
 
 
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.", autocompletion=job_names)]
+PayloadArgument = Annotated[str | None, typer.Argument(metavar="[JSON]", help="The payload; - reads it from stdin.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
@@ -43,7 +45,7 @@ KeyFiles = Annotated[
     typer.Option(
         "--keys-from",
         metavar="FILE",
-        help=f"The same, with a key on each line; - is stdin. At most {MAX_KEYS:,} keys and {_MAX_KEYS_MIB} MiB.",
+        help=f"The same, with a key on each line; - is stdin. At most {MAX_KEYS:,} keys and {MAX_MIB} MiB.",
     ),
 ]
 GroupFilter = Annotated[str | None, typer.Option("--group", metavar="G", help="Only items of this group.")]
@@ -53,6 +55,11 @@ ErrorFilter = Annotated[
     str | None, typer.Option("--error", metavar="TEXT", help="Only items whose last error contains this, in any case.")
 ]
 IdFilter = Annotated[int | None, typer.Option("--id", min=1, max=2**63 - 1, metavar="N", help="Only this item.")]
+
+
+def payload_of(argument: str | None) -> JsonText | None:
+    text = read_text("-", max_mib=_MAX_STDIN_MIB) if argument == "-" else argument
+    return None if text is None else parse_payload(text, """Quote it for the shell, as in '{"id": 7}'""")
 
 
 def selection(
@@ -69,22 +76,8 @@ def selection(
     # An unset shell variable must not widen a filter to everything.
     if error is not None and not error.strip():
         raise UsageError("--error needs some text to look for")
-    named = [*(keys or ()), *(key for file in dict.fromkeys(key_files or ()) for key in _keys_in(file))]
+    named = [*(keys or ()), *(key for file in dict.fromkeys(key_files or ()) for key in read_keys(app, job, file))]
     key = tuple(dict.fromkeys(named)) or None
     return Selection(
         job, period=period_key(app, job, period), key=key, error=error, item_id=item_id, stale=stale, group=group
     )
-
-
-def _keys_in(file: str) -> list[str]:
-    name, keys = "standard input" if file == "-" else file, []
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(file, max_mib=_MAX_KEYS_MIB)), 1):
-        try:
-            keys += [key_text(key)] if (key := line.strip()) else []
-        except InvalidItem as error:
-            raise UsageError(f"Line {number:,} of {name} is no key: {error}") from None
-        if len(keys) > MAX_KEYS:
-            raise UsageError(f"There are more than {MAX_KEYS:,} keys in {name}; give them in parts")
-    if not keys:
-        raise UsageError(f"There is no key in {name}, so --keys-from selects nothing")
-    return keys

@@ -1,11 +1,11 @@
 """Output that needs no Rich: JSON, and single lines."""
 
-import json
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from cronfan.admin.reports import plain
+from cronfan.model.json_text import write_json
 from cronfan.model.text import printable
 from cronfan_tools.wording import counted
 
@@ -14,7 +14,7 @@ _KEYS_NAMED = 20
 
 def print_json(value: Any, *, one_line: bool = False) -> None:
     # ASCII only, which also spells out whatever a terminal would obey.
-    print(json.dumps(plain(value), indent=None if one_line else 2), flush=True)
+    print(write_json(plain(value), indent=None if one_line else 2), flush=True)
 
 
 def say(line: str) -> None:

@@ -1,6 +1,7 @@
 """The commands that show what is stored."""
 
 import contextlib
+import sys
 import time
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -10,14 +11,19 @@ from sqlalchemy.exc import DBAPIError
 
 from cronfan import App
 from cronfan.admin import reports
-from cronfan.admin.catalog import definition_of
+from cronfan.admin.actors import actor
+from cronfan.admin.catalog import read_definition_of
+from cronfan.admin.reports import Selection
 from cronfan.admin.status import status as read_status
+from cronfan.errors import UsageError
 from cronfan.model.item_states import ItemState
 from cronfan.model.schedules import load_zone
-from cronfan_tools import shapes
+from cronfan_tools import export, shapes
 from cronfan_tools.cli.app_option import AppOption, ready_app
 from cronfan_tools.cli.failures import describe
+from cronfan_tools.cli.key_files import require_match
 from cronfan_tools.cli.options import (
+    By,
     ErrorFilter,
     GroupFilter,
     IdFilter,
@@ -31,27 +37,35 @@ from cronfan_tools.cli.options import (
     selection,
 )
 from cronfan_tools.cli.output import mention_more, mention_unmatched, print_json, remark, say
+from cronfan_tools.tracebacks import users_first
 
 _WATCH_SECONDS = 2
 
 
 def status(
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every 2 seconds, until Ctrl-C.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if there is any problem.")] = False,
     as_json: Json = False,
     app: AppOption = None,
 ) -> None:
     """Show the leader, the workers, and each job's backlog and owed periods."""
+    if watch and check:
+        raise UsageError("--watch never ends, so it cannot go with --check")
     loaded = ready_app(app)
     if watch:
         with contextlib.suppress(KeyboardInterrupt):
             _watch(loaded, as_json)
-    elif as_json:
-        print_json(read_status(loaded, most_groups=shapes.MOST_GROUPS))
+        return
+    current = read_status(loaded, most_groups=shapes.MOST_GROUPS)
+    if as_json:
+        print_json(current)
     else:
         from cronfan_tools import terminal
         from cronfan_tools.cli import status_view
 
-        terminal.show(status_view.render(read_status(loaded, most_groups=shapes.MOST_GROUPS)))
+        terminal.show(status_view.render(current))
+    if check and current.incidents:
+        raise typer.Exit(1)
 
 
 def _watch(app: App, as_json: bool) -> None:
@@ -126,7 +140,7 @@ def _show_runs(found: list[reports.RunReport], zone: ZoneInfo) -> None:
     terminal.show(terminal.table(headers, map(row, found)))
     if failed := next((run for run in found if run.traceback and not run.dismissed), None):
         heading = terminal.text(f"The source for {failed.period} raised:", "bold")
-        terminal.show("", heading, terminal.block(failed.traceback or "", 4))
+        terminal.show("", heading, terminal.block(users_first(failed.traceback or ""), 4))
 
 
 def _skips(app: App, job: str, limit: int, as_json: bool) -> None:
@@ -161,18 +175,42 @@ def items(
             help="Show attempts, with tracebacks and command output. Default: only with --key or --id.",
         ),
     ] = None,
-    limit: Limit = 50,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, max=10**9, metavar="N", help="List at most this many. Default: 50, or all in CSV."),
+    ] = None,
     as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a column for each field.")] = False,
+    reveal: Annotated[bool, typer.Option("--reveal", help="Show private fields. This is audited.")] = False,
+    by: By = None,
     app: AppOption = None,
 ) -> None:
     """List a job's items, newest first, or show why one failed."""
+    if as_csv and (as_json or attempts):
+        raise UsageError(f"--csv cannot be combined with {'--json' if as_json else '--attempts'}")
     loaded = ready_app(app)
     chosen = selection(loaded, job, period, key, keys_from, group, error, item_id, stale)
-    found = reports.items(loaded, chosen, state=state, limit=limit + 1)
+    if reveal:
+        reports.record_reveal(loaded, chosen, state, actor(by, "cli"))
+    if as_csv:
+        sys.stdout.buffer.writelines(export.as_csv(loaded, chosen, state, limit=limit, reveal=reveal))
+        sys.stdout.buffer.flush()
+    else:
+        in_full = (bool(key) or item_id is not None) if attempts is None else attempts
+        _show_items(loaded, chosen, state, limit or 50, in_full=in_full, as_json=as_json, reveal=reveal)
+    if chosen.key:
+        mention_unmatched(unmatched := reports.unmatched_keys(loaded, chosen, state=state), "item")
+        if keys_from:
+            require_match(chosen.key, unmatched, "item")
+
+
+def _show_items(
+    loaded: App, chosen: Selection, state: ItemState | None, limit: int, *, in_full: bool, as_json: bool, reveal: bool
+) -> None:
+    job, found = chosen.job, reports.items(loaded, chosen, state=state, limit=limit + 1, reveal=reveal)
     shown = found[:limit]
-    in_full = (bool(key) or item_id is not None) if attempts is None else attempts
     # An item may be pruned between the two reads.
-    full = [each for item in shown if (each := shapes.full_item(loaded, item.id))] if in_full else []
+    full = [each for item in shown if (each := shapes.full_item(loaded, item.id, reveal=reveal))] if in_full else []
     if as_json:
         print_json(full if in_full else shapes.listed_items(loaded, shown))
     elif not shown:
@@ -185,12 +223,9 @@ def items(
         if not in_full:
             terminal.show(item_view.as_table(shown, reports.stale_ids(loaded, shown), zone))
         for index, item in enumerate(full):
-            terminal.show(*([""] if index else []), *item_view.in_full(item, item.stale, item.history, zone))
+            terminal.show(*([""] if index else []), *item_view.in_full(item, zone))
     mention_more(len(found), limit)
-    if chosen.key:
-        mention_unmatched(reports.unmatched_keys(loaded, chosen, state=state), "item")
 
 
 def zone_of(app: App, job: str) -> ZoneInfo:
-    with app.database.read() as tx:
-        return load_zone(definition_of(app, tx, job).timezone)
+    return load_zone(read_definition_of(app, job).timezone)

@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from cronfan import App
+from cronfan.alerts import services as alert_services
 from cronfan.runtime.logs import configure_logging
 from cronfan.runtime.processes import exit_after_cleanup, exit_now, on_stop_signals
-from cronfan.store import schema
 from cronfan.store.db.database import Database
+from cronfan.store.schema import formats
 from cronfan_tools.cli import web
 from cronfan_tools.cli.app_option import AppOption, any_app, app_reference, users_app
 
@@ -33,8 +34,8 @@ _SCHEDULER_STOP_SECONDS = 5
 def migrate(app: AppOption = None) -> None:
     """Create or upgrade cronfan's tables. Safe to run twice at once."""
     before = _migrate(any_app(app))
-    current = before is not None and before >= schema.REVISION
-    print(f"The tables are up to date (revision {before})." if current else f"Migrated to revision {schema.REVISION}.")
+    state = "The tables are up to date (format {})." if before == formats.FORMAT else "Migrated to format {}."
+    print(state.format(formats.FORMAT))
 
 
 def scheduler(
@@ -113,13 +114,14 @@ def _service_app(option: str | None) -> tuple[str, App]:
     reference = app_reference(option)
     app = users_app(reference)
     configure_logging(app.settings)
+    alert_services.configured(app.settings)
     return reference, app
 
 
-def _migrate(app: App) -> str | None:
+def _migrate(app: App) -> int | None:
     database = Database(app.settings, create=True)
     try:
-        return schema.migrate(database)
+        return formats.migrate(database)
     finally:
         database.close()
 

@@ -1,36 +1,38 @@
 """The commands that make work: a run, many runs, or one item."""
 
-import json
 import sys
 import time
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from cronfan import App
-from cronfan.admin import controls, reports
+from cronfan import App, Enqueued
+from cronfan.admin import controls, intake, reports
 from cronfan.admin.actors import actor
-from cronfan.admin.catalog import definition_of
+from cronfan.admin.catalog import name_in_use, read_definition_of
 from cronfan.errors import UsageError, did_you_mean
 from cronfan.hooks import is_hook
+from cronfan.model.enqueue_rules import OnConflict
 from cronfan.model.run_states import RunState
-from cronfan.store import jobs, leader, schema, workers
+from cronfan.sources import key_text
+from cronfan.store.cluster import leases, workers
+from cronfan.store.db.transaction import Tx
+from cronfan.store.jobs import definitions as jobs
+from cronfan.store.runs import approvals
+from cronfan.store.schema import formats
 from cronfan_tools import shapes
 from cronfan_tools.cli.app_option import AppOption, app_reference, ready_app, users_app
 from cronfan_tools.cli.failures import describe
-from cronfan_tools.cli.options import By, DryRun, JobArgument, Json
+from cronfan_tools.cli.options import By, DryRun, JobArgument, Json, PayloadArgument, payload_of
 from cronfan_tools.cli.output import print_json, remark, say
 from cronfan_tools.cli.reading import zone_of
 from cronfan_tools.dates import parse_moment
-from cronfan_tools.input_files import read_text
 from cronfan_tools.periods import period_key
 from cronfan_tools.wording import command, counted, listed
 
 _POLL_SECONDS = 0.3
-# More than a payload may have, since indentation, escapes and UTF-16 make the same JSON longer.
-_MAX_STDIN_MIB = 8
 
 
 def run(
@@ -45,7 +47,7 @@ def run(
         ),
     ] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Show progress, and exit 0 only if the run succeeds.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running a period early.")] = False,
+    force: Annotated[bool, typer.Option("--force", "--yes", "-y", help="Run a period that is not due yet.")] = False,
     by: By = None,
     as_json: Json = False,
     app: AppOption = None,
@@ -53,12 +55,12 @@ def run(
     """Run a period now, unless it already has its run."""
     loaded, who = ready_app(app), actor(by, "cli")
     key = period_key(loaded, job, period)
-    if not extra and (warning := controls.too_early(loaded, job, key)):
+    if not extra and (force or _at_terminal()) and (warning := controls.too_early(loaded, job, key)):
         remark(f"Warning: {warning}")
-        if not yes and _at_terminal() and not typer.confirm("Run it now?", err=True):
+        if not (force := force or typer.confirm("Run it now?", err=True)):
             remark("Nothing was started.")
             raise typer.Exit(1)
-    started = controls.run(loaded, job, key, extra=extra, by=who)
+    started = controls.run(loaded, job, key, extra=extra, force=force, by=who)
     report = reports.run(loaded, job, started.period)
     tell = remark if as_json else say
     if started.created:
@@ -92,8 +94,7 @@ def _at_terminal() -> bool:
 
 def _ways_to_repair(app: App, run: reports.RunReport) -> Iterator[str]:
     """From the safest to the most dangerous."""
-    with app.database.read() as tx:
-        definition = definition_of(app, tx, run.job)
+    definition = read_definition_of(app, run.job)
 
     def repair(action: str, *flags: str) -> str:
         return command(action, run.job, "--period", run.period, *flags)
@@ -126,7 +127,7 @@ def _wait(app: App, job: str, period: str) -> reports.RunReport:
                 progress.update([report])
                 if report.state in FINISHED:
                     return report
-                obstacles = list(_obstacles(app, job, needs_leader=True))
+                obstacles = [*_obstacles(app, job, needs_leader=True), *_approvals(app, job, report.period)]
             except DBAPIError as error:
                 # The run outlasts an outage, so the wait does too.
                 obstacles = [describe(error)]
@@ -138,17 +139,26 @@ def _wait(app: App, job: str, period: str) -> reports.RunReport:
             time.sleep(max(_POLL_SECONDS, min(5, 4 * (time.monotonic() - asked))))
 
 
+def _approvals(app: App, job: str, period: str) -> list[str]:
+    name = app._stored(job)._names.stored(job)
+    with app.database.read() as tx:
+        asked = approvals.waiting(tx, name)[name]
+    fix = command("approve", job, "--period", period)
+    return [f"{each.reason} This waits for {fix}." for each in asked if each.period == period]
+
+
 def mention_obstacles(app: App, job: str, *, needs_leader: bool = True) -> None:
     for obstacle in _obstacles(app, job, needs_leader):
         remark(obstacle)
 
 
 def _obstacles(app: App, job: str, needs_leader: bool) -> Iterator[str]:
+    name = app._stored(job)._names.stored(job)
     with app.database.read() as tx:
-        now, lease, everyone, stored = tx.now, leader.read(tx), workers.everyone(tx), jobs.get(tx, job)
+        now, lease, everyone, stored = tx.now, leases.read(tx), workers.everyone(tx), jobs.get(tx, name)
     if needs_leader and not lease.held(now):
         yield "No scheduler leads, so this waits until you start `cronfan scheduler`."
-    if not any(job in worker.jobs and not worker.silent(now) for worker in everyone):
+    if not any(name in worker.jobs and not worker.silent(now) for worker in everyone):
         yield f"No worker takes {job}, so this waits until you start `cronfan worker`."
     if stored and stored.paused:
         yield f"{job} is paused, so this waits for {command('resume', job)}."
@@ -185,29 +195,40 @@ def backfill(
 
 def enqueue(
     job: JobArgument,
-    payload: Annotated[str | None, typer.Argument(metavar="[JSON]", help="The payload; - reads it from stdin.")] = None,
-    key: Annotated[str | None, typer.Option(metavar="K", help="A repeated key adds nothing. Default: random.")] = None,
+    payload: PayloadArgument = None,
+    key: Annotated[str | None, typer.Option(metavar="K", help="A repeat adds nothing. Default: random.")] = None,
     period: Annotated[str | None, typer.Option(metavar="P", help="Add it to this period's run. Needs --key.")] = None,
     group: Annotated[str | None, typer.Option(metavar="G", help="Its group, such as a tenant.")] = None,
     again: Annotated[bool, typer.Option("--again", help="Run a known key once more, with this payload.")] = False,
+    on_conflict: Annotated[
+        str, typer.Option(metavar="error|ignore", help="For a known key with another payload.")
+    ] = "error",
     by: By = None,
     as_json: Json = False,
     app: AppOption = None,
 ) -> None:
     """Add one item. It needs the app, whose handler says what a valid payload is."""
-    text = read_text("-", max_mib=_MAX_STDIN_MIB) if payload == "-" else payload
-    value = None if text is None else _parse_payload(text)
+    value = payload_of(payload)
     loaded = users_app(app_reference(app))
-    known = [name for name in loaded.jobs if not is_hook(name)]
+    formats.check(loaded.database)
+    job, known = name_in_use(loaded, job), [name for name in loaded.jobs if not is_hook(name)]
     if job not in known:
         raise UsageError(f"There is no job {job!r}{did_you_mean(job, known)}")
-    schema.check(loaded.database)
     period = period_key(loaded, job, period)
-    # The system user is looked up only for a period's item, since no other enters the audit trail.
-    who = by if period is None else actor(by, "cli")
-    stored = loaded.jobs[job].enqueue(value, key=key, group=group, again=again, period=period, by=who)
+    choice, codec = cast(OnConflict, on_conflict), loaded.jobs[job]._handler.codec
+    if again and key is not None and period is None:
+        text = codec.encode(value)
+        its_group = None if group is None else key_text(group, "group")
+        change = intake.NewItem(key_text(key), text, its_group, again=True, by=actor(by, "cli"), on_conflict=choice)
+        stored = Enqueued(*intake.enqueue(loaded, job, [change], codec)[0])
+    else:
+        # The system user is looked up only for a period's item, since no other new one enters the audit trail.
+        who = by if period is None else actor(by, "cli")
+        stored = loaded.jobs[job].enqueue(
+            value, key=key, group=group, again=again, period=period, by=who, on_conflict=choice
+        )
     # So that `status` without the app lists the job, even before any service has run.
-    loaded.database.transact(lambda tx: jobs.introduce(tx, {job: loaded.definitions()[job]}))
+    loaded.database.transact(lambda tx: _introduce(tx, loaded._settle(tx), job))
     if as_json:
         print_json(shapes.EnqueuedItem(*stored))
     elif again:
@@ -220,8 +241,6 @@ def enqueue(
         mention_obstacles(loaded, job, needs_leader=bool(loaded.settings.broker_url or again or group))
 
 
-def _parse_payload(source: str) -> object:
-    try:
-        return json.loads(source)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"""The payload is not JSON: {error}. Quote it for the shell, as in '{{"id": 7}}'""") from None
+def _introduce(tx: Tx, stored: App, job: str) -> None:
+    name = stored._names.stored(job)
+    jobs.introduce(tx, {name: stored.definitions()[name]})

@@ -1,4 +1,4 @@
-"""`cronfan status` for people: a table, and each problem with the command that helps."""
+"""`cronfan status` for people: a table, and each cause of problems with the command that helps."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 
 from cronfan.admin.status import JobStatus, LimitUse, Status
-from cronfan.model.problems import ON_PURPOSE, Kind, Problem
+from cronfan.model.incidents import Incident
+from cronfan.model.problems import Kind
 from cronfan_tools import terminal
 from cronfan_tools.terminal import span, text
 from cronfan_tools.wording import counted, listed
 
-_SYSTEM_HEADINGS = {Kind.NO_LEADER: "No leader", Kind.NO_WORKER: "No workers"}
 _STATES = {Kind.UNPLANNABLE: "broken", Kind.FAILED_RUN: "failed", Kind.DEAD_ITEMS: "failed"}
 
 
@@ -21,7 +21,8 @@ def render(status: Status) -> RenderableType:
         return Group(*parts, text("No jobs yet. Start a scheduler, or name your app with --app."))
     headers = ("Job", "State", "Queued", "Running", "Dead", "Oldest", "Succeeded", "Next")
     parts.append(terminal.table(headers, (_row(job, status) for job in status.jobs)))
-    notes = [*map(_limit, status.limits), *(line for job in status.jobs for line in _notes(job, status))]
+    notes = [line for each in status.incidents if each.job is not None for line in _incident(each, status)]
+    notes += [*map(_limit, status.limits), *(line for job in status.jobs for line in _notes(job))]
     return Group(*parts, *([""] if notes else []), *notes)
 
 
@@ -33,8 +34,7 @@ def _services(status: Status) -> Iterator[RenderableType]:
         processes = "1 process" if len(workers) == 1 else f"{len(workers)} processes"
         transports = " and ".join(sorted({worker.transport for worker in workers}))
         yield text(f"Workers: {processes}, {threads} (transport: {transports})")
-    for problem in status.problems:
-        yield from _problem(_SYSTEM_HEADINGS[problem.kind], problem, status)
+    yield from (line for each in status.incidents if each.job is None for line in _incident(each, status))
 
 
 def _row(job: JobStatus, status: Status) -> tuple[object, ...]:
@@ -53,8 +53,9 @@ def _row(job: JobStatus, status: Status) -> tuple[object, ...]:
 def _state(job: JobStatus, status: Status) -> str:
     if job.orphaned and not job.problems:
         return "orphaned"
-    if gravest := next(iter(job.problems or status.problems), None):
-        return _STATES.get(gravest.kind, gravest.kind.replace("_", " "))
+    of_every_job = (problem for problem in status.problems if problem.kind is not Kind.REJECTED_INPUT)
+    if gravest := next(iter(job.problems or of_every_job), None):
+        return _STATES.get(gravest.kind, _words(gravest.kind))
     return "behind" if job.owed_periods else "waiting" if job.waiting else "ok"
 
 
@@ -64,9 +65,7 @@ def _limit(use: LimitUse) -> RenderableType:
     return text(f"Limit {use.name} ({listed(use.jobs)}): {running}, {use.queued:,} queued{rate}.")
 
 
-def _notes(job: JobStatus, status: Status) -> Iterator[RenderableType]:
-    for problem in job.problems:
-        yield from _problem(f"{job.name}: {problem.kind.replace('_', ' ')}", problem, status)
+def _notes(job: JobStatus) -> Iterator[RenderableType]:
     if job.owed_periods:
         which = job.first_owed if job.owed_periods == 1 else f"{job.first_owed} to {job.last_owed}"
         yield text(f"{job.name}: {counted(job.owed_periods, 'period')} owed, {which}.", "yellow")
@@ -80,7 +79,20 @@ def _notes(job: JobStatus, status: Status) -> Iterator[RenderableType]:
         yield text(f"{job.name}: waiting for {parents}, with {listed(periods)}.")
 
 
-def _problem(heading: str, problem: Problem, status: Status) -> Iterator[RenderableType]:
-    age = f" (since {span(max(1, (status.now - problem.since).total_seconds()))} ago)" if problem.since else ""
-    yield text(f"{heading}{age}. {problem.message}", "yellow" if problem.kind in ON_PURPOSE else "red")
+def _words(kind: Kind) -> str:
+    return kind.replace("_", " ")
+
+
+def _incident(incident: Incident, status: Status) -> Iterator[RenderableType]:
+    problem = incident.problem
+    heading = "No workers" if incident.job is None and problem.kind is Kind.NO_WORKER else incident.title
+    age = f" (for {span(max(1, (status.now - incident.since).total_seconds()))})" if incident.since else ""
+    yield text(f"{heading}{age}. {problem.message}", "yellow" if incident.on_purpose else "red")
+    if incident.further_error:
+        yield text(f"  Error: {incident.further_error}")
+    if incident.holds_up:
+        yield text(f"  Holds up: {', '.join(incident.holds_up)}")
     yield text(f"  Fix: {problem.fix}", "bold")
+    for other in incident.details:
+        fix = "" if other.problem.fix == problem.fix else f" Fix: {other.problem.fix}"
+        yield text(f"    {other.title}. {other.problem.message}{fix}", "dim")

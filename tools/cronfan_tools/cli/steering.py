@@ -11,6 +11,7 @@ from cronfan.errors import UsageError
 from cronfan.model.item_states import ItemState
 from cronfan_tools import shapes
 from cronfan_tools.cli.app_option import AppOption, ready_app
+from cronfan_tools.cli.key_files import require_match
 from cronfan_tools.cli.options import (
     By,
     DryRun,
@@ -48,6 +49,9 @@ def retry(
     error: ErrorFilter = None,
     item_id: IdFilter = None,
     state: Annotated[Retryable, typer.Option(help="Which items to retry.")] = Retryable.DEAD,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Read their payloads again, and those that no worker fits.")
+    ] = False,
     dry_run: DryRun = False,
     by: By = None,
     as_json: Json = False,
@@ -56,12 +60,13 @@ def retry(
     """Give dead items a fresh set of attempts, and resume failed fan-outs."""
     loaded = ready_app(app)
     chosen = selection(loaded, job, period, key, keys_from, group, error, item_id)
-    done = repairs.retry(loaded, chosen, state=ItemState(state), dry_run=dry_run, by=actor(by, "cli"))
+    done = repairs.retry(loaded, chosen, state=ItemState(state), refresh=refresh, dry_run=dry_run, by=actor(by, "cli"))
     if as_json:
         print_json(shapes.extended(shapes.Repaired, done, dry_run=dry_run))
     elif done.items or done.periods or done.running:
+        what, fresh = ("item", ", with fresh payloads") if refresh else (f"{state} item", "")
         if done.items or done.periods:
-            say(f"{'Would retry' if dry_run else 'Retrying'} {counted(done.items, f'{state} item')} of {job}.")
+            say(f"{'Would retry' if dry_run else 'Retrying'} {counted(done.items, what)} of {job}{fresh}.")
         if done.running:
             verb = "Would take back" if dry_run else "Took back"
             say(f"{verb} the cancel of {counted(done.running, 'running item')} of {job}.")
@@ -70,6 +75,8 @@ def retry(
     else:
         say(f"No {state} item of {job} matches, so there is nothing to retry.")
     mention_unmatched(done.unmatched, f"{state} item")
+    if keys_from:
+        require_match(chosen.key, done.unmatched, f"{state} item")
     if (done.items or done.periods) and not dry_run:
         mention_obstacles(loaded, job, needs_leader=bool(done.periods or loaded.settings.broker_url))
 
@@ -87,6 +94,9 @@ def cancel(
     running: Annotated[
         bool, typer.Option("--running", help="Also stop the running items, and roll back their session's writes.")
     ] = False,
+    kill: Annotated[
+        bool, typer.Option("--kill", help="Like --running, and end the processes of handlers that do not stop.")
+    ] = False,
     dry_run: DryRun = False,
     by: By = None,
     as_json: Json = False,
@@ -100,7 +110,7 @@ def cancel(
     loaded = ready_app(app)
     chosen = selection(loaded, job, period, key, keys_from, group, error, item_id)
     only = ItemState(state) if state else None
-    done = repairs.cancel(loaded, chosen, state=only, running=running, dry_run=dry_run, by=actor(by, "cli"))
+    done = repairs.cancel(loaded, chosen, state=only, running=running, kill=kill, dry_run=dry_run, by=actor(by, "cli"))
     wanted = f"{state or 'queued, running or dead'} item"
     if as_json:
         print_json(shapes.extended(shapes.Repaired, done, dry_run=dry_run))
@@ -110,10 +120,16 @@ def cancel(
             say(f"{'Would cancel' if dry_run else 'Cancelled'} {counted(done.items, 'item')} of {job}{runs}.")
         if done.running:
             subject = f"{counted(done.running, 'running item')} of {job} {'would' if dry_run else 'will'}"
-            say(f"{subject} be stopped." if running else f"{subject} finish, but never retry. --running stops them.")
+            say(
+                f"{subject} be stopped."
+                if running or kill
+                else f"{subject} finish, but never retry. --running stops them."
+            )
     else:
         say(f"No {wanted} of {job} matches, so nothing was cancelled.")
     mention_unmatched(done.unmatched, wanted)
+    if keys_from:
+        require_match(chosen.key, done.unmatched, wanted)
 
 
 def pause(job: JobArgument, by: By = None, as_json: Json = False, app: AppOption = None) -> None:

@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from cronfan.admin.catalog import definition_of
+from cronfan.admin.catalog import read_definition_of
 from cronfan.errors import ConfigError, SetupError, UsageError, did_you_mean
-from cronfan.model.schedules import Timetable, load_zone
-from cronfan.store import schema
+from cronfan.model.schedules import Period, Timetable, chosen_zone
+from cronfan.model.schedules.business_days import BusinessDay, holidays_passed
+from cronfan.store.schema import formats
 from cronfan_tools.cli.app_option import AppOption, any_app
 from cronfan_tools.cli.options import Json, job_names
 from cronfan_tools.cli.output import print_json, say
@@ -29,10 +30,10 @@ def next_times(
     as_json: Json = False,
     app: AppOption = None,
 ) -> None:
-    """Show a schedule in words, and its coming times."""
+    """Show a schedule in words, its coming times, and why a calendar has shifted any."""
     timetable = Timetable(schedule, timezone or "UTC") if re.search(r"[\s*@]", schedule) else _of_job(app, schedule)
     try:
-        zone, words = load_zone(timezone or timetable.timezone), timetable.describe()
+        zone, words = chosen_zone(timezone) if timezone else timetable.zone, timetable.describe()
     except ConfigError as error:
         raise UsageError(f"The {error}") from None
     start = parse_moment(after, zone, datetime.now(UTC))
@@ -46,22 +47,36 @@ def next_times(
     say(words)
     for period in periods:
         covers = f"  covers {period.key}" if timetable.covers else ""
-        say(f"  {period.scheduled_at.astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}{covers}")
+        say(f"  {period.scheduled_at.astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}{covers}{_why_moved(timetable, period)}")
+    known_until = timetable.calendar.known_until if timetable.calendar else None
+    if known_until and periods[-1].scheduled_at.date() > known_until:
+        say(f"The calendar has no holidays after {known_until.year}, so later times go by its weekend alone.")
+
+
+def _why_moved(timetable: Timetable, period: Period) -> str:
+    if (calendar := timetable.calendar) is None:
+        return ""
+    due, unshifted = period.scheduled_at.date(), timetable.unshifted_time(period).astimezone(timetable.zone).date()
+    if isinstance(timetable.schedule, BusinessDay):
+        passed = holidays_passed(timetable.schedule, calendar, due)
+        reasons = " and ".join(f"{day:%a %Y-%m-%d}, {calendar.why_off(day)}" for day in passed)
+        return f"  shifted by {reasons}" if passed else ""
+    return "" if unshifted == due else f"  shifted from {unshifted:%a %Y-%m-%d}, {calendar.why_off(unshifted)}"
 
 
 def _of_job(option: str | None, job: str) -> Timetable:
     app = any_app(option)
+    job = next((name for name, each in app.jobs.items() if each.definition.was == job), job)
     if job in app.jobs:
         definition = app.jobs[job].definition
     elif app.jobs:
         raise UsageError(f"There is no job {job!r}{did_you_mean(job, app.jobs)}")
     else:
         try:
-            schema.check(app.database)
+            formats.check(app.database)
         except SetupError as error:
             raise UsageError(f"{job!r} is no cron string, and a job needs --app or a database. {error}") from None
-        with app.database.read() as tx:
-            definition = definition_of(app, tx, job)
+        definition = read_definition_of(app, job)
     if definition.timetable is None:
         follows = f"; it runs after {' and '.join(map(repr, definition.parents))}" if definition.parents else ""
         raise UsageError(f"The job {job!r} has no schedule{follows}")

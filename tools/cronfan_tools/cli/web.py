@@ -35,7 +35,8 @@ def web(
     ] = LOOPBACK,
     port: WebPort = 8000,
     token: Annotated[
-        str | None, typer.Option(help="What visitors sign in with. Default: CRONFAN_WEB_TOKEN, or its _FILE.")
+        str | None,
+        typer.Option(help="What visitors sign in with. Default: CRONFAN_WEB_TOKEN, its _FILE, or a new one."),
     ] = None,
     read_only: Annotated[
         bool, typer.Option("--read-only", help="Refuse every change. Default: CRONFAN_WEB_READ_ONLY.")

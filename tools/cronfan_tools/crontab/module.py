@@ -1,6 +1,6 @@
 """A crontab as the source of a jobs module."""
 
-from cronfan.model.text import redact
+from cronfan.model.masking import hide_passwords
 from cronfan_tools.crontab.entries import Crontab, Entry, LeftOut
 from cronfan_tools.crontab.python_text import comment_lines, literal, string_lines
 
@@ -65,4 +65,6 @@ def _job(entry: Entry, environments: dict[Environment, str]) -> list[str]:
 
 
 def _left_out(line: LeftOut) -> list[str]:
-    return comment_lines(f"Line {line.line} is not imported: {line.reason}") + comment_lines(f"> {redact(line.text)}")
+    return comment_lines(f"Line {line.line} is not imported: {line.reason}") + comment_lines(
+        f"> {hide_passwords(line.text)}"
+    )

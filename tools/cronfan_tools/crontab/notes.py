@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from cronfan.model.masking import hide_passwords
 from cronfan.model.schedules.cron_syntax import describe_cron, list_uneven_steps, parse_cron
-from cronfan.model.text import redact
 from cronfan_tools.crontab.entries import Entry
 
 _FixedTime = tuple[int, object]
@@ -104,7 +104,7 @@ def _command(entry: Entry) -> Iterator[str]:
     if entry.stdin is not None:
         yield "The command ends at the first bare %, and the rest is its input. A % that belongs to it is written \\%."
     texts = [entry.command, *(f"{name}={value}" for name, value in entry.env.items())]
-    if any(_SECRET.search(text) or redact(text) != text for text in texts):
+    if any(_SECRET.search(text) or hide_passwords(text) != text for text in texts):
         yield "It seems to hold a password. Move that to the worker's environment before you commit this."
 
 

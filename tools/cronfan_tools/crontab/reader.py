@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from cronfan.errors import ConfigError
-from cronfan.model.schedules import load_zone
+from cronfan.model.schedules import chosen_zone
 from cronfan_tools.crontab import syntax
 from cronfan_tools.crontab.entries import Crontab, Entry, LeftOut
 from cronfan_tools.crontab.notes import add_notes
@@ -81,7 +81,7 @@ def _zone(variables: dict[str, str]) -> tuple[str | None, list[str]]:
     """The zone that the variables name, and what to know about it."""
     if zone := variables.get("CRON_TZ", "").removeprefix(":"):
         try:
-            load_zone(zone)
+            chosen_zone(zone)
         except ConfigError as error:
             raise ConfigError(f"in the CRON_TZ above it, the {error}") from None
         return zone, [
@@ -89,7 +89,7 @@ def _zone(variables: dict[str, str]) -> tuple[str | None, list[str]]:
         ]
     if zone := variables.get("TZ", "").removeprefix(":"):
         try:
-            load_zone(zone)
+            chosen_zone(zone)
         except ConfigError:
             return None, ["TZ is not an IANA zone name, so it reaches the command but does not move the schedule."]
         return zone, [

@@ -16,9 +16,9 @@ from cronfan import App
 from cronfan.errors import CronfanError
 from cronfan.runtime.processes import describe_exit
 from cronfan.settings import Settings, load_settings
-from cronfan.store import schema
 from cronfan.store.db.database import Database
 from cronfan.store.db.scratch import scratch_space
+from cronfan.store.schema import formats
 from cronfan_tools.demo import shop
 
 # A third of the default, so that nobody has to watch a killed worker's lease run out for long.
@@ -74,7 +74,7 @@ def set_stage(start: date) -> Iterator[Stage]:
         if given.broker_url:
             cleanup.enter_context(_private_queues(app.settings))
         with closing(Database(app.settings, create=True)) as database:
-            schema.migrate(database)
+            formats.migrate(database)
         settings |= {"app": "cronfan_tools.demo.jobs:app", "demo_start": str(start), "health_dir": str(folder)}
         settings |= {"lease_seconds": str(LEASE_SECONDS)}
         environment = {variable: value for variable, value in os.environ.items() if not variable.startswith("CRONFAN_")}

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from django.db import connection, transaction
@@ -15,6 +15,7 @@ from cronfan.store.db.callers import CallersTx
 from cronfan.store.db.database import Database
 from cronfan.store.db.transaction import Tx
 from cronfan.store.dialects.interface.driver import Begin
+from cronfan_tools.django import connections, other_databases
 
 # SQLAlchemy's name for each driver, by the driver's module.
 _DRIVERS = {
@@ -77,13 +78,14 @@ class BorrowedDatabase(Database):
         writes = mode not in _READING
         if writes:
             self.dialect.refuse_own_lock(None)
+            other_databases.refuse_open_transaction()
         # On SQLite, `atomic` may take the write lock, so a read goes without it where it can.
         atomic = transaction.atomic() if writes or connection.in_atomic_block else nullcontext()
-        with atomic, self.engine().connect() as borrowed:
+        with connections.dropping_if_broken(), atomic, self.engine().connect() as borrowed:
             tx = Tx(borrowed, self.clock, False) if mode is Begin.MIGRATE else CallersTx(borrowed, self)
             if writes and mode is not Begin.MIGRATE and not self.dialect.concurrent_writers:
                 # A transaction that reads first fails at once if another writes meanwhile. This one waits instead.
-                tx.rows("UPDATE cronfan_leader SET term = term WHERE id < 0")
+                tx.rows("UPDATE cronfan_lease SET term = term WHERE id < 0")
             yield tx
 
 
@@ -92,7 +94,10 @@ def _engine(module: str) -> Engine:
     if (driver := _DRIVERS.get(module.partition(".")[0])) is None:
         raise SetupError(f"cronfan cannot share Django's {module} connection: pip install 'cronfan[postgres]'")
     options = {"use_native_hstore": False} if driver.startswith("postgresql") else {}
-    return create_engine(f"{driver}://", creator=_Borrowed, poolclass=NullPool, **options)
+    engine = create_engine(f"{driver}://", creator=_Borrowed, poolclass=NullPool, **options)
+    for name in ("do_execute", "do_executemany"):
+        setattr(engine.dialect, name, partial(connections.watched, getattr(engine.dialect, name)))
+    return engine
 
 
 def _with_times_as_text(_: object, row: tuple[Any, ...]) -> tuple[Any, ...]:

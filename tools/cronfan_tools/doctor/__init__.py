@@ -10,7 +10,8 @@ from rich.table import Table
 from cronfan import App
 from cronfan.errors import CronfanError
 from cronfan.hooks import is_hook
-from cronfan.model.text import redact
+from cronfan.model.masking import redact
+from cronfan_tools.doctor.alerts import check_alerts
 from cronfan_tools.doctor.broker import check_broker
 from cronfan_tools.doctor.database import check_database
 from cronfan_tools.doctor.django_settings import check_django
@@ -40,7 +41,10 @@ def _findings(load: Callable[[], App]) -> Iterator[Finding]:
     yield from check_django()
     if status:
         yield from check_services(app.settings, status)
+        yield from check_alerts(app)
         names |= {job.name for job in status.jobs} | {job for worker in status.workers for job in worker.jobs}
+        # A renamed job keeps its queue.
+        names = app._stored(None)._names.to_stored(names, "jobs")
     else:
         yield Finding("services", "unchecked", "The leader and the workers can be seen only in the database.")
     yield from check_broker(app.settings, sorted(names))

@@ -5,10 +5,10 @@ from sqlalchemy.exc import DBAPIError
 from cronfan import App
 from cronfan.admin.status import Status, status
 from cronfan.errors import ConfigError, SetupError
-from cronfan.store import schema
 from cronfan.store.db.database import Database
 from cronfan.store.db.engines import MissingDriver
 from cronfan.store.db.listener import hears_notifications
+from cronfan.store.schema import formats
 from cronfan_tools.doctor.finding import Finding
 
 # Phrases in the drivers' errors, with their cause and fix. The first match counts.
@@ -46,7 +46,7 @@ def check_database(app: App) -> tuple[list[Finding], Status | None]:
     """Also returns the system's status, if that can be read."""
     database = app.database
     try:
-        findings = [_tables(schema.revision(database))]
+        findings = [_tables(formats.stored(database))]
         dialect = database.dialect
         findings.insert(0, Finding("database", "ok", f"{dialect.title} at {dialect.place(database.url)}."))
         with database.read() as tx:
@@ -74,14 +74,14 @@ def check_database(app: App) -> tuple[list[Finding], Status | None]:
         return [Finding("database", "problem", f"{cause}: {said}", fix)], None
 
 
-def _tables(revision: str | None) -> Finding:
-    if revision is None:
+def _tables(found: int | None) -> Finding:
+    if found is None:
         return Finding("tables", "problem", "The database has no cronfan tables.", "Run `cronfan migrate`.")
-    message = f"The tables are at revision {revision}"
-    if revision < schema.REVISION:
-        return Finding("tables", "problem", f"{message}, not {schema.REVISION}.", "Run `cronfan migrate`.")
-    if revision > schema.REVISION:
-        return Finding("tables", "warning", f"{message}, newer than this cronfan.", "Upgrade cronfan here too.")
+    message = f"The tables are in format {found}"
+    if found < formats.FORMAT:
+        return Finding("tables", "problem", f"{message}, not {formats.FORMAT}.", "Run `cronfan migrate`.")
+    if found > formats.FORMAT:
+        return Finding("tables", "problem", f"{message}, newer than this cronfan.", "Upgrade cronfan here too.")
     return Finding("tables", "ok", f"{message}.")
 
 

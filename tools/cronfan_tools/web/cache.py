@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from cronfan.store.counting import Cap
+from cronfan.model.caps import Cap
 
 T = TypeVar("T")
 Compute = Callable[[Cap | None], T]

@@ -1,11 +1,11 @@
 """A job's bar charts. They are drawn from the workers' tallies and from runs, never from items."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from cronfan.admin.reports import RunReport
-from cronfan.store.tallies import Tally, minute_of
+from cronfan.store.reports.throughput import Tally, minute_of
 from cronfan_tools.web.wording import span
 
 
@@ -24,6 +24,8 @@ class Chart:
     """Oldest first."""
     ends: tuple[str, str]
     """The labels under the first and the last bar."""
+    in_words: Callable[[float], str]
+    """Gives a height with its unit, for the scale."""
 
     @property
     def top(self) -> float:
@@ -36,19 +38,17 @@ def of_items(tallies: Mapping[int, Tally], now: datetime) -> list[Chart]:
 
 def of_runs(runs: Sequence[RunReport]) -> Chart:
     """`runs` has the newest first."""
-    timed = [
-        (run, (run.finished_at - run.started_at).total_seconds())
-        for run in runs[::-1]
-        if run.finished_at and run.started_at
-    ]
+    timed = [(run, run.working_seconds) for run in runs[::-1] if run.working_seconds is not None]
     bars = []
     for run, took in timed:
         label = f"{run.period}: {run.state}, {span(took)}"
         bars.append(Bar(took, 0, label) if run.state == "succeeded" else Bar(0, took, label))
     if not timed:
-        return Chart("Duration of runs", "No run has finished", [], ("", ""))
+        return Chart("Working time of runs", "No run has finished", [], ("", ""), span)
     summary = f"Last {span(timed[-1][1])}, longest {span(max(took for _, took in timed))}"
-    return Chart("Duration of runs", summary, bars, (timed[0][0].period if timed[1:] else "", timed[-1][0].period))
+    return Chart(
+        "Working time of runs", summary, bars, (timed[0][0].period if timed[1:] else "", timed[-1][0].period), span
+    )
 
 
 def _of_items(title: str, tallies: Mapping[int, Tally], now: datetime, count: int, minutes: int) -> Chart:
@@ -62,7 +62,13 @@ def _of_items(title: str, tallies: Mapping[int, Tally], now: datetime, count: in
         for back, each in enumerate(sums)
     ]
     total = Tally(sum(each.done for each in sums), sum(each.failed for each in sums))
-    return Chart(title, _in_words(total), bars[::-1], (f"{span(count * minutes * 60)} ago", "now"))
+    return Chart(
+        title,
+        _in_words(total),
+        bars[::-1],
+        (f"{span(count * minutes * 60)} ago", "now"),
+        lambda height: f"{height:,.0f} in {span(minutes * 60)}",
+    )
 
 
 def _in_words(tally: Tally) -> str:

@@ -1,19 +1,20 @@
-"""A key's page: for each pipeline, a grid of what became of the key in every period and job."""
+"""The search: a grid of what became of a key in every period and job, and all else that is named like it."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from cronfan.admin import history, reports
+from cronfan.admin import browsing, history, reports
 from cronfan.admin.history import HistoryEntry
 from cronfan.hooks import is_hook
-from cronfan.store.items import StoredItem
+from cronfan.store.items.query import StoredItem
 from cronfan_tools.web.stages import columns
 from cronfan_tools.web.visit import Visit
 
 _PERIODS = 24
 _PIPELINES = 10
+_MATCHES = 12
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,13 @@ def search(visit: Visit) -> Response:
         (visit.page_number - 1) * _PIPELINES,
     )
     grids = [_grid(visit, jobs, key or "", periods) for jobs in pipelines[first : first + _PIPELINES]]
+    start = (visit.query("key") or "").strip()
     return visit.page(
         "search",
         key=key,
+        jobs=[job for job in visit.status.jobs if start and start.lower() in job.name.lower()][:_MATCHES],
+        grouped=[name for name, its in visit.definitions.items() if its.per_group][:_MATCHES],
+        near=browsing.beginning_with(visit.app, start=start, limit=_MATCHES) if start else None,
         grids=[grid for grid in grids if _says_something(grid)],
         items={item.id: item for item in found},
         more_periods=periods < history.DEFAULT_LIMIT and periods * 4,

@@ -1,46 +1,74 @@
 """The pages of jobs, runs and items."""
 
-import json
 import re
+from collections.abc import Callable
 from datetime import timedelta
 from time import monotonic
+from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from cronfan.admin import history, reports, status
+from cronfan.admin import browsing, history, intake, reports, status, steps
 from cronfan.admin.reports import RunReport, Selection
 from cronfan.admin.status import JobStatus
 from cronfan.errors import InvalidItem, NotFound, UsageError
 from cronfan.hooks import is_hook
 from cronfan.model import causes
+from cronfan.model.caps import Cap
+from cronfan.model.incidents import Incident
 from cronfan.model.item_states import ItemState
-from cronfan.model.text import redact
+from cronfan.model.json_text import write_json
+from cronfan.model.masking import hide_passwords
+from cronfan.model.problems import Kind
 from cronfan.model.wording import skip_reason
-from cronfan.store.counting import Cap
-from cronfan.store.items import Attempt, StoredItem
-from cronfan_tools.web import charts, keys, stages, strip
+from cronfan.store.items.query import Attempt, StoredItem
+from cronfan.store.reports.browsing import LastClaim
+from cronfan_tools.web import charts, keys, stages, strip, timeline
 from cronfan_tools.web.throughput import Throughput
 from cronfan_tools.web.visit import PAGE, Visit
 
 _MOST_STEPS_BACK = 40
+_MOST_REJECTED = 100
+_COLUMNS: dict[str, Callable[[JobStatus], Any]] = {
+    "job": lambda job: job.name.lower(),
+    "backlog": lambda job: job.queued + job.running,
+    "dead": lambda job: job.dead,
+    "next": lambda job: job.next_at.timestamp() if job.next_at and not job.paused else None,
+}
 
 
 def overview(visit: Visit) -> Response:
     first = visit.offset
-    wanted = (visit.query("name") or "").lower()
-    jobs = [job for job in visit.status.jobs if wanted in job.name.lower()]
-    jobs.sort(key=lambda job: not job.problems)
-    troubled = [job for job in visit.status.jobs if job.problems]
+    jobs = _sorted([job for job in visit.status.jobs if visit.matches(job.name)], visit.query("sort"))
     return visit.page(
         "overview",
         rows=[(job, _strip(visit, job)) for job in jobs[first : first + PAGE]],
-        troubled=troubled,
-        shown_troubled=[job for job in jobs[first : first + PAGE] if job.problems],
         workers=[worker for worker in visit.status.workers if not worker.alone],
-        filterable=len(visit.jobs) > PAGE,
         more=len(jobs) > first + PAGE,
     )
+
+
+def _sorted(jobs: list[JobStatus], column: str | None) -> list[JobStatus]:
+    """By a column, backwards with a minus in front, or else those with problems first."""
+    if column is None:
+        return sorted(jobs, key=lambda job: not job.problems)
+    if (value := _COLUMNS.get(column.removeprefix("-"))) is None:
+        raise HTTPException(400, f"Jobs are sorted by one of: {', '.join(_COLUMNS)}.")
+    with_value = sorted((job for job in jobs if value(job) is not None), key=value, reverse=column.startswith("-"))
+    return with_value + [job for job in jobs if value(job) is None]
+
+
+def _incidents_of(visit: Visit, job: str) -> list[Incident]:
+    """Those that are about the job or hold it up."""
+
+    def concerns(incident: Incident) -> bool:
+        if incident.problem.kind is Kind.REJECTED_INPUT:
+            return any(row.job == job for row in intake.rejected(visit.app, limit=_MOST_REJECTED))
+        is_general = incident.job is None
+        return is_general or incident.job == job or job in incident.holds_up
+
+    return list(filter(concerns, visit.status.incidents))
 
 
 def job(visit: Visit) -> Response:
@@ -51,6 +79,8 @@ def job(visit: Visit) -> Response:
     return visit.page(
         "job",
         job=found,
+        incidents=_incidents_of(visit, found.name),
+        in_pipeline=len(stages.columns(found.name, visit.definitions)) > 1,
         cells=_strip(visit, found),
         charts=[*charts.of_items(status.last_day(visit.app, found.name), visit.now), charts.of_runs(runs)],
         runs=[(run, strip.outcome(run, found, visit.now)) for run in runs[: strip.CELLS]],
@@ -62,7 +92,7 @@ def job(visit: Visit) -> Response:
 def run(visit: Visit) -> Response:
     found, period = visit.job, visit.period
     if period is None:
-        raise HTTPException(400, "Name the run's period.")
+        return visit.redirect(visit.url("jobs", found.name))
     now, asked = visit.now, monotonic()
 
     def measure(cap: Cap | None) -> tuple[RunReport, Throughput]:
@@ -129,7 +159,14 @@ def item(visit: Visit) -> Response:
     found, attempts = _item(visit, visit.whole_number("item") or 0)
     revived = history.revivals(visit.app, found, attempts)
     rows = [(attempt, revived.get(index)) for index, attempt in enumerate(attempts)]
-    return visit.page("item", item=found, attempts=rows[::-1], stale=bool(reports.stale_ids(visit.app, [found])))
+    claim = browsing.last_claims(visit.app, [found]).get(found.id, LastClaim(None, False, False, False))
+    actions = timeline.actions_on(visit.app, found, claim, revived)
+    stop = next((each for each in actions if each.filters.get("running")), None)
+    story = {"events": timeline.events(found, attempts, claim, actions), "claim": claim, "stop": stop}
+    story["course"] = steps.of_item(visit.app, found)
+    return visit.page(
+        "item", 200, **story, item=found, attempts=rows[::-1], stale=bool(reports.stale_ids(visit.app, [found]))
+    )
 
 
 def download(visit: Visit) -> Response:
@@ -137,7 +174,9 @@ def download(visit: Visit) -> Response:
     if part not in ("payload", "result"):
         raise HTTPException(404, "An item has a payload and a result.")
     headers = {"Content-Disposition": f'attachment; filename="{part}-{found.id}.json"'}
-    return Response(redact(json.dumps(getattr(found, part), indent=2)), headers=headers, media_type="application/json")
+    return Response(
+        hide_passwords(write_json(getattr(found, part), indent=2)), headers=headers, media_type="application/json"
+    )
 
 
 def dead(visit: Visit) -> Response:

@@ -14,13 +14,15 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from cronfan import App
-from cronfan.errors import CronfanError, InvalidItem, UsageError
+from cronfan.errors import ConfigError, CronfanError, InvalidItem, UsageError
+from cronfan.model.masking import redact
+from cronfan.settings import read_secret
 from cronfan_tools.metrics import registry_for
-from cronfan_tools.web import keys, listings, pages, signing_in
-from cronfan_tools.web.actions import ACTIONS, confirming
+from cronfan_tools.web import activity, downloads, keys, listings, pages, pipelines, signing_in
+from cronfan_tools.web.actions import ACTIONS, confirming, picking, signalling
 from cronfan_tools.web.api.routes import api_routes
 from cronfan_tools.web.guard import Guard
-from cronfan_tools.web.visit import Site, Visit, asset
+from cronfan_tools.web.visit import PAGE, Site, Visit, asset
 
 View = Callable[[Visit], Response]
 
@@ -45,16 +47,27 @@ def create_app(
     app: App,
     *,
     token: str | None = None,
+    view_token: str | None = None,
+    public: bool = False,
     read_only: bool = False,
     allowed_hosts: Iterable[str] = (),
     user_header: str | None = None,
 ) -> Starlette:
     """The dashboard of `app`, to serve or to mount under a prefix.
 
-    Without a token, whoever reaches it may use it. It answers under loopback's names and `allowed_hosts`.
+    Visitors need `token`, by default CRONFAN_WEB_TOKEN. With `public` there may be none, and whoever reaches the
+    dashboard may then use it. It answers under loopback's names and `allowed_hosts`.
+    `view_token`, by default CRONFAN_WEB_VIEW_TOKEN, only reads.
     `user_header` is where a proxy in front of it names the visitor, for the audit trail.
     """
-    site = Site(app, Guard(token, read_only, allowed_hosts, user_header), registry_for(app))
+    token = read_secret("CRONFAN_WEB_TOKEN") if token is None else token
+    if token is None and not public:
+        raise ConfigError(
+            "The dashboard shows payloads and changes jobs, so it needs a token: set CRONFAN_WEB_TOKEN, or pass "
+            "`token`. If your own sign-in stands in front of it, pass public=True"
+        )
+    view_token = read_secret("CRONFAN_WEB_VIEW_TOKEN") if view_token is None else view_token
+    site = Site(app, Guard(token, read_only, allowed_hosts, user_header, view_token), registry_for(app))
 
     def route(method: str, path: str, view: View, access: Access) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -75,7 +88,7 @@ def create_app(
             *api_routes(site),
             route("GET", "/static/{name}", _static, Access.OPEN),
             route("POST", "/sign-in", signing_in.sign_in, Access.OPEN),
-            route("GET", "/sign-in", signing_in.go_on, Access.OPEN),
+            route("GET", "/sign-in", signing_in.follow_link, Access.OPEN),
             route("POST", "/sign-out", signing_in.sign_out, Access.OPEN),
             route("GET", "/metrics", _metrics, Access.READ),
             route("GET", "/", pages.overview, Access.READ),
@@ -86,6 +99,12 @@ def create_app(
             route("GET", "/jobs/{job}", pages.job, Access.READ),
             route("GET", "/jobs/{job}/run", pages.run, Access.READ),
             route("GET", "/jobs/{job}/items", pages.items, Access.READ),
+            route("GET", "/jobs/{job}/items.csv", downloads.items_as_csv, Access.READ),
+            route("GET", "/jobs/{job}/pipeline", pipelines.pipeline, Access.READ),
+            *(route(method, "/jobs/{job}/pick", picking.pick, Access.CHANGE) for method in ("GET", "POST")),
+            *(route(method, "/signal", signalling.signal, Access.CHANGE) for method in ("GET", "POST")),
+            route("GET", "/running", activity.running, Access.READ),
+            route("GET", "/next", activity.upcoming, Access.READ),
             route("GET", "/limits", listings.limits, Access.READ),
             route("GET", "/groups", listings.groups, Access.READ),
             route("GET", "/schedules", listings.schedules, Access.READ),
@@ -108,8 +127,8 @@ async def _answer(visit: Visit, view: View, access: Access) -> Response:
         await run_in_threadpool(signing_in.admit, visit)
         if access is not Access.OPEN and not visit.admitted:
             return signing_in.ask(visit)
-        if access is Access.CHANGE and guard.read_only:
-            raise HTTPException(403, "This dashboard is read-only.")
+        if access is Access.CHANGE and not visit.can_change:
+            raise HTTPException(403, "This dashboard is read-only." if guard.read_only else "Your token only reads.")
         if request.method == "POST":
             visit.form = await _form(request)
             guard.check_proof(request, visit.form.get("csrf", ""))
@@ -123,7 +142,7 @@ async def _answer(visit: Visit, view: View, access: Access) -> Response:
     except CronfanError as error:
         code, message = 400 if isinstance(error, UsageError | InvalidItem) else 503, str(error)
     except SQLAlchemyError as error:
-        code, message = 503, f"The database says: {getattr(error, 'orig', None) or error}"
+        code, message = 503, redact(f"The database says: {getattr(error, 'orig', None) or error}")
     return visit.page("problem", code, code=code, message=message)
 
 
@@ -131,7 +150,7 @@ async def _form(request: Request) -> dict[str, str]:
     length = request.headers.get("content-length", "0")
     if "transfer-encoding" in request.headers or not length.isdecimal() or int(length) > _MOST_FORM_BYTES:
         raise HTTPException(413, f"A form must state its length, of at most {_MOST_FORM_BYTES:,} bytes.")
-    async with request.form(max_files=0, max_fields=20) as form:
+    async with request.form(max_files=0, max_fields=PAGE + 20) as form:
         return {name: str(value) for name, value in form.items()}
 
 

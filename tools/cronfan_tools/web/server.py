@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import secrets
 import signal
 import socket
 import threading
@@ -21,7 +22,10 @@ class CannotListen(CronfanError):
 
 
 class Server:
-    """Listens from the moment that it is made, so that a taken port is the caller's error and not a thread's."""
+    """Listens from the moment that it is made, so that a taken port is the caller's error and not a thread's.
+
+    Without a token it makes one, which lasts until it stops.
+    """
 
     def __init__(
         self,
@@ -35,8 +39,13 @@ class Server:
     ) -> None:
         if token is None and not _is_loopback(host):
             raise UsageError(f"Other machines could reach {host!r}, so set a token: CRONFAN_WEB_TOKEN or --token")
+        self._own_token = secrets.token_hex(24) if token is None else None
         dashboard = create_app(
-            app, token=token, read_only=read_only, allowed_hosts=[*allowed_hosts, host or "::"], user_header=user_header
+            app,
+            token=self._own_token or token,
+            read_only=read_only,
+            allowed_hosts=[*allowed_hosts, host or "::"],
+            user_header=user_header,
         )
         try:
             self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -75,6 +84,9 @@ class Server:
 
     def _serve(self) -> None:
         log.info("The dashboard is at %s", self.url)
+        if self._own_token:
+            # Not logged, since logs are masked and sent elsewhere.
+            print(f"Sign in: {self.url}sign-in?token={self._own_token}", flush=True)
         self._server.run([self._socket])
 
 

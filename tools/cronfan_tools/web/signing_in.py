@@ -7,8 +7,8 @@ from starlette.responses import Response
 
 from cronfan.admin.actors import actor
 from cronfan.errors import CronfanError
-from cronfan.store import spent
-from cronfan_tools.web.guard import SESSION_SECONDS
+from cronfan.store.cluster import nonces
+from cronfan_tools.web.guard import SESSION_SECONDS, Role
 from cronfan_tools.web.visit import Visit
 
 
@@ -19,9 +19,12 @@ def admit(visit: Visit) -> None:
     with suppress(CronfanError, SQLAlchemyError):
         if session:
             with visit.app.database.read() as tx:
-                session = session if spent.answer_to(tx, session.id) is None else None
+                session = session if nonces.answer_to(tx, session.id) is None else None
     visit.session = session
-    visit.admitted = not guard.has_token or session is not None or guard.has_bearer(visit.request)
+    if not guard.has_token:
+        visit.role = Role.OPERATOR
+    else:
+        visit.role = session.role if session else guard.role_of_bearer(visit.request)
 
 
 def ask(visit: Visit, *, wrong: bool = False) -> Response:
@@ -34,16 +37,22 @@ def ask(visit: Visit, *, wrong: bool = False) -> Response:
 
 
 def sign_in(visit: Visit) -> Response:
-    if not visit.site.guard.is_token(visit.request, visit.form.get("token", "")):
+    return _trade(visit, visit.form.get("token", ""))
+
+
+def follow_link(visit: Visit) -> Response:
+    """The link that `cronfan web` prints. The redirect takes the token out of the address bar."""
+    token = visit.query("token")
+    return _trade(visit, token) if token else visit.redirect(visit.url())
+
+
+def _trade(visit: Visit, token: str) -> Response:
+    if (role := visit.site.guard.role_of(visit.request, token)) is None:
         return ask(visit, wrong=True)
     name = actor(visit.form.get("name", "").strip() or "web").name
     response = visit.redirect(visit.own_url(visit.form.get("next", "")))
-    visit.set_cookie(response, visit.cookie_name("session"), visit.site.guard.new_session(name), SESSION_SECONDS)
+    visit.set_cookie(response, visit.cookie_name("session"), visit.site.guard.new_session(name, role), SESSION_SECONDS)
     return response
-
-
-def go_on(visit: Visit) -> Response:
-    return visit.redirect(visit.url())
 
 
 def sign_out(visit: Visit) -> Response:
@@ -51,7 +60,7 @@ def sign_out(visit: Visit) -> Response:
     with suppress(CronfanError, SQLAlchemyError):
         if visit.session:
             with visit.app.database.write() as tx:
-                spent.spend(tx, visit.session.id)
-    response = go_on(visit)
+                nonces.spend(tx, visit.session.id)
+    response = visit.redirect(visit.url())
     visit.set_cookie(response, visit.cookie_name("session"), "", 0)
     return response

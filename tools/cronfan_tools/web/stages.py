@@ -58,7 +58,8 @@ def _stage(visit: Visit, name: str, period: str, runs: Mapping[str, RunReport | 
     definition, run, job = visit.definitions.get(name, Definition()), runs[name], visit.jobs.get(name)
     parents = " and ".join(definition.parents)
     follows = f"for each item of {parents}" if definition.each else f"after {parents}" if parents else "first"
-    lacking = [each for each in definition.parents if not ((parent := runs[each]) and parent.state == "succeeded")]
+    usable = {each for each, its in runs.items() if its and (its.state == "succeeded" or its.tolerated)}
+    lacking = [each for each in definition.parents if each not in usable]
     waits = f"Waits for {' and '.join(lacking)}" if lacking else None
     if run is None:
         try:

@@ -9,12 +9,12 @@ from cronfan.model.problems import Kind
 from cronfan.model.run_states import RunState
 from cronfan.model.schedules import Period
 from cronfan.model.wording import skip_reason
-from cronfan.store.skips import Skip
+from cronfan.store.runs.skips import Skip
 
 CELLS = 20
 OWED_CELLS = 5
 UNFINISHED = (RunState.PENDING, RunState.FANNING_OUT, RunState.RUNNING)
-_OF_A_RUN = (Kind.FAILED_RUN, Kind.STALLED, Kind.FAILING)
+_OF_A_RUN = (Kind.FAILED_RUN, Kind.STALLED, Kind.FAILING, Kind.MISMATCH, Kind.NEEDS_APPROVAL)
 
 
 @dataclass(frozen=True)

@@ -23,13 +23,15 @@ class ThroughputMeter:
         self._lock = threading.Lock()
 
     def read(self, run: RunReport, now: datetime) -> Throughput:
-        """Over the last minute if someone has been watching, or else since the run began."""
+        """Over the last minute if someone has been watching, or else over the time that the run has worked."""
         left = run.counts.queued + run.counts.running
         ended = run.counts.done + run.counts.dead
         if run.started_at is None:
             return Throughput()
         since, before, until = run.started_at.timestamp(), 0, (run.finished_at or now).timestamp()
-        if run.finished_at is None:
+        if run.working_seconds is not None:
+            since = until - run.working_seconds
+        else:
             first = self._note((run.job, run.period), until, ended)
             if until - first[0] >= _SHORTEST_SECONDS and ended > first[1]:
                 since, before = first

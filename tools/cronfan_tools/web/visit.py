@@ -19,27 +19,29 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from cronfan import App
-from cronfan.admin import status
+from cronfan.admin import reports, status
 from cronfan.admin.actors import Actor, actor
-from cronfan.admin.catalog import all_definitions
+from cronfan.admin.catalog import all_definitions, name_in_use
 from cronfan.admin.status import JobStatus, Status
 from cronfan.errors import ConfigError, did_you_mean
+from cronfan.model.caps import AtLeast
 from cronfan.model.definition import Definition
 from cronfan.model.problems import ON_PURPOSE
 from cronfan.model.schedules import load_zone
-from cronfan.model.text import utc_text
+from cronfan.model.text import storable, utc_text
 from cronfan.model.wording import skip_reason
-from cronfan.store.counting import AtLeast
 from cronfan_tools.periods import period_key
+from cronfan_tools.tracebacks import users_first
 from cronfan_tools.web import remedies, waits, wording
 from cronfan_tools.web.cache import Answer, Compute, LargeAnswers
-from cronfan_tools.web.guard import CSRF_COOKIE, Guard, Session
+from cronfan_tools.web.guard import CSRF_COOKIE, Guard, Role, Session
 from cronfan_tools.web.throughput import ThroughputMeter
-from cronfan_tools.wording import counted, filters_text
+from cronfan_tools.wording import children_text, counted, filters_text
 
 T = TypeVar("T")
 PAGE = 25
 _MOST_NOTICE_CHARS = 250
+_MOST_FILTER_CHARS = 255
 
 _templates = Environment(
     loader=PackageLoader("cronfan_tools.web"),
@@ -63,6 +65,8 @@ _templates.filters.update(
     spaced=wording.spaced,
     skip_reason=skip_reason,
     filters_text=filters_text,
+    children_text=children_text,
+    users_first=users_first,
 )
 _templates.globals.update(remedies=remedies.of_problem, why_waiting=waits.why_waiting)
 _templates.tests["on_purpose"] = ON_PURPOSE.__contains__
@@ -90,20 +94,38 @@ class Visit:
         self.site, self.app, self.request = site, site.app, request
         self.root = quote(request.scope.get("root_path", "").rstrip("/"))
         self.form: Mapping[str, str] = {}
-        self.admitted = False
+        self.role: Role | None = None
         self.session: Session | None = None
         self.served = threading.Event()
         self._answers: dict[Hashable, Answer[Any]] = {}
         self._jobs: dict[str, JobStatus] | None = None
+        self._job_name: str | None = None
         known = request.cookies.get(CSRF_COOKIE, "")
         self.csrf = known if re.fullmatch(r"[0-9a-f]{32}", known) else secrets.token_hex(16)
 
     @property
+    def admitted(self) -> bool:
+        return self.role is not None
+
+    @property
+    def can_change(self) -> bool:
+        return self.role is not Role.VIEWER and not self.site.guard.read_only
+
+    @property
     def job_name(self) -> str:
-        return str(self.request.path_params["job"])
+        self._job_name = self._job_name or name_in_use(self.app, self.request.path_params["job"])
+        return self._job_name
 
     def query(self, name: str) -> str | None:
         return self.request.query_params.get(name) or None
+
+    @property
+    def wanted(self) -> str:
+        """What is typed into the page's filter."""
+        return storable((self.query("name") or "").strip(), _MOST_FILTER_CHARS)
+
+    def matches(self, *texts: str | None) -> bool:
+        return any(self.wanted.lower() in (text or "").lower() for text in texts)
 
     @property
     def period(self) -> str | None:
@@ -161,6 +183,11 @@ class Visit:
         return all_definitions(self.app)
 
     @property
+    def schedule_counts(self) -> dict[str, int]:
+        """Of run-time schedules, by job."""
+        return self.read("schedule counts", lambda _: reports.schedule_counts(self.app))
+
+    @property
     def actor(self) -> Actor:
         """For the audit trail."""
         header = self.site.guard.user_header
@@ -213,7 +240,7 @@ class Visit:
             status_code=status_code,
             notice=notice,
             notice_look="succeeded" if look == "good" else "overdue",
-            can_change=not self.site.guard.read_only,
+            can_change=self.can_change,
             **values,
         )
         response = HTMLResponse(html, status_code)

@@ -6,13 +6,13 @@ from datetime import datetime
 from cronfan.admin.status import JobStatus
 from cronfan.model.definition import Definition
 from cronfan.model.problems import Kind, Problem
-from cronfan.store.items import StoredItem
+from cronfan.store.items.query import StoredItem
 from cronfan_tools.web.wording import relative
 
 _STOPPED = {
     Kind.PAUSED: "The job is paused.",
-    Kind.OLD_PROCESS: "The job waits until the previous release is stopped.",
     Kind.HELD: "The job is held through its provider's outage.",
+    Kind.MISMATCH: "Some of the job's work waits for a worker whose code fits; its page says why.",
     Kind.NO_WORKER: "No worker takes this job.",
 }
 
@@ -28,6 +28,8 @@ def why_waiting(
     definition = definitions.get(item.job, Definition())
     if reason := next((words for kind, words in _STOPPED.items() if kind in kinds), None):
         return reason
+    if item.waiting_for is not None:
+        return f"It waits for {item.waiting_for}."
     if item.due_at > now:
         return f"{'Its next attempt' if item.attempts else 'It'} is due {relative(item.due_at, now)}."
     if Kind.NO_LEADER in kinds:

@@ -1,12 +1,13 @@
 """Numbers, times and users' text, as the templates show them."""
 
-import json
 import re
 from datetime import datetime
 
 from markupsafe import Markup
 
-from cronfan.model.text import printable, redact
+from cronfan.model.json_text import write_json
+from cronfan.model.masking import hide_passwords
+from cronfan.model.text import printable
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -14,7 +15,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 def visible(value: object) -> object:
     """Applied to all that a template prints, before escaping: no password, and no character that hides or reorders."""
     if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(redact(value), keep="\n\t")
+        return printable(hide_passwords(value), keep="\n\t")
     return "" if value is None else value
 
 
@@ -53,12 +54,12 @@ def rate(per_second: float) -> str:
 
 def clip(text: str, most: int) -> str:
     # Redacted first, or a cut could leave a password that no longer looks like one.
-    text = redact(text)
+    text = hide_passwords(text)
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def pretty(payload: object) -> str:
-    return json.dumps(payload, indent=2, ensure_ascii=False)
+    return write_json(payload, indent=2, ensure_ascii=False)
 
 
 def spaced(key: str) -> str:

@@ -5,14 +5,17 @@ import os
 import threading
 import time
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from cronfan import Job
 from cronfan.app import load_app
 from cronfan.model.item_states import Lane
-from cronfan.runtime.logs import configure_logging
+from cronfan.model.turns import threads_for_one_job
+from cronfan.runtime import lifespans
+from cronfan.runtime.logs import configure_logging, show_names
 from cronfan.runtime.processes import adopt, exit_after_cleanup, on_stop_signals, tune_interpreter
-from cronfan.runtime.reconnect import ThrottledLog, keep_trying
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying, may_pass
 from cronfan.store.db.database import Database
 from cronfan_worker.process.dispatcher import Dispatcher
 from cronfan_worker.process.executor import Executor
@@ -40,10 +43,16 @@ def main() -> None:
     slots = SharedSlots(threads + tasks, arguments["slots"])
     os.set_inheritable(slots.descriptor, False)
     database = Database(settings, owner=worker_id)
+    app._serving(database)
+    error_log, never = ThrottledLog(log), threading.Event()
+    app = keep_trying(partial(database.transact, app._settle), "look up the jobs", error_log, never, only_if=may_pass)
+    names = [app._names.stored(name) for name in names]
+    show_names(log, app._names)
+    # Before the process registers, since its lease would run out during a slow start.
+    entered = lifespans.enter(app._lifespans)
     store = WorkerStore(app, database, worker_id, isolated=isolated)
     transport_name = "rabbitmq" if settings.broker_url and not isolated else "table"
-    error_log, never = ThrottledLog(log), threading.Event()
-    keep_trying(lambda: store.register(names, threads, transport_name), "register", error_log, never)
+    keep_trying(lambda: store.register(names, threads, transport_name), "register", error_log, never, only_if=may_pass)
     slots.lease_ends_at = time.monotonic() + settings.lease_seconds
     executor, jobs = Executor(app, database, slots), [app.jobs[name] for name in names]
     caller = executor.caller
@@ -51,10 +60,15 @@ def main() -> None:
     def dispatcher_for(its_jobs: list[Job[Any]], its_slots: range, as_tasks: bool) -> Dispatcher:
         wake, its_store = threading.Event(), WorkerStore(app, database, worker_id, isolated=isolated)
         transport = _open_transport(database, its_jobs, len(its_slots), isolated, wake)
-        pool = TaskPool(caller, its_slots, threads, wake.set) if as_tasks else Pool(threads, executor.execute, wake.set)
+        share = tasks if as_tasks else threads_for_one_job(threads, len(its_jobs))
+        pool = (
+            TaskPool(caller, its_slots, threads, wake.set)
+            if as_tasks
+            else Pool(threads, share, executor.execute, wake.set)
+        )
         running = RunningItems(its_store, caller.calls, its_slots)
         return Dispatcher(
-            settings, its_jobs, its_store, transport, pool, running, len(its_slots), wake, isolated=isolated
+            settings, its_jobs, its_store, transport, pool, running, len(its_slots), share, wake, isolated=isolated
         )
 
     # Threads and tasks come free at different times, so each kind has a dispatcher of its own.
@@ -94,6 +108,7 @@ def main() -> None:
         store.sign_off()
     except Exception as error:
         error_log.report("sign off", error)
+    lifespans.leave(entered)
     exit_after_cleanup(0)
 
 

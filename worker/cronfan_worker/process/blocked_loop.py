@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from cronfan.context import Context, current_context
 from cronfan_worker.liveness import stack_of
-from cronfan_worker.process.handler_context import HandlerContext
+from cronfan_worker.process.call import Call
 
 log = logging.getLogger("cronfan.worker")
 
@@ -22,7 +22,7 @@ _LOG_EVERY_SECONDS = 30.0
 
 class BlockedLoopMonitor:
     def __init__(self) -> None:
-        self.calls: set[HandlerContext] = set()
+        self.calls: set[Call] = set()
         """The async handlers that are under way."""
         self._owners: WeakKeyDictionary[asyncio.Task[Any], Context | None] = WeakKeyDictionary()
         self._next_log_at: dict[str, float] = {}
@@ -52,9 +52,9 @@ class BlockedLoopMonitor:
     def _excuse_others(self, owner: Context) -> None:
         calls = self.calls.copy()
         # A task that an earlier attempt left behind excuses nobody, or its item could be retried for ever.
-        if owner in calls:
-            for ctx in calls - {owner}:
-                ctx._mark_delayed(f"the job {owner.job!r}")
+        if own := {call for call in calls if call.ctx is owner}:
+            for call in calls - own:
+                call.mark_delayed(f"the job {owner.job!r}")
 
     def _log(self, owner: Context, seconds: float, loop_thread: threading.Thread) -> None:
         if seconds >= _LOG_AFTER_SECONDS and time.monotonic() >= self._next_log_at.get(owner.job, 0):
@@ -64,5 +64,5 @@ class BlockedLoopMonitor:
                 "handler. Move blocking calls into `await asyncio.to_thread(...)`, or make it a plain function",
                 owner.job,
                 seconds,
-                extra=owner._log_fields | {"traceback": stack_of(loop_thread)},
+                extra={**(owner.log.extra or {}), "traceback": stack_of(loop_thread)},
             )

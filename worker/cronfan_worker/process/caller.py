@@ -1,146 +1,193 @@
 """The steps of one handler call, and what its end means for an item. They are the same on threads and in tasks."""
 
 import inspect
-import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 
 from cronfan import App, Reject, Snooze
 from cronfan.context import current_context, on_event_loop
 from cronfan.durations import to_seconds
-from cronfan.errors import ResultsNotReady
+from cronfan.engine.outcomes import Outcome
+from cronfan.errors import InvalidItem, ResultsNotReady, UsageError
+from cronfan.job.kept import kept_items
+from cronfan.model.checkpoints import CallEnded
+from cronfan.model.definition import Definition
 from cronfan.model.item_states import Ending
 from cronfan.model.text import error_text, traceback_text
 from cronfan.runtime import tracing
-from cronfan.runtime.command import Command
 from cronfan.store.db import endings
 from cronfan.store.db.database import Database
-from cronfan.store.outcomes import Outcome
-from cronfan_worker.process.event_loop import DelayedByNeighbour, EventLoop
-from cronfan_worker.process.handler_context import HandlerContext
+from cronfan_worker.process import enqueues
+from cronfan_worker.process.call import Call
+from cronfan_worker.process.event_loop import EVENT_LOOP, DelayedByNeighbour
 from cronfan_worker.process.outage_watch import OutageWatch
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.shared_slots import SharedSlots
-
-GENTLE_STOP_SECONDS = 2.0
-"""Commands and async handlers are stopped without ending the process, unless that takes longer than this."""
 
 
 class Caller:
     def __init__(self, app: App, database: Database, slots: SharedSlots) -> None:
         self.app, self.database, self.slots = app, database, slots
-        self.loop, self.outages = EventLoop(), OutageWatch()
-        self.calls: dict[int, HandlerContext] = {}
+        self.loop, self.outages = EVENT_LOOP, OutageWatch()
+        self.calls: dict[int, Call] = {}
         """By slot: the call that is under way."""
 
-    def call(self, ctx: HandlerContext) -> BaseException | None:
+    def may_start(self, task: Task) -> bool:
+        """False if an outage has begun since its claim, or if its turn at a shared rate has passed."""
+        if self.outages.alarms and self.outages.was_claimed_before_an_alarm(task):
+            return False
+        return task.turn is None or task.turn.take()
+
+    def run(self, call: Call) -> BaseException | None:
         """On this thread. Returns what the call raised. Its slot stays occupied."""
-        self.begin(ctx, gentle=isinstance(ctx._task.origin.job._handler.function, Command))
+        self.begin(call)
         failure = None
         try:
             if self.has_wrappers:
-                with self.wrapped(ctx):
-                    self._call_handler(ctx)
+                with self.wrapped(call):
+                    self._call_handler(call)
             else:
-                self._call_handler(ctx)
+                self._call_handler(call)
         except BaseException as error:
-            ctx._exit_if_forked(error)
+            call.exit_if_forked(error)
             failure = error
-        failure = self.end_session(ctx, failure)
-        self.end(ctx)
+        failure = self.end_session(call, failure)
+        self.end(call)
         return failure
 
-    def begin(self, ctx: HandlerContext, *, gentle: bool) -> None:
-        task, self.calls[ctx._thread] = ctx._task, ctx
-        if ctx.timeout is not None:
-            ctx._deadline, ctx._margin = ctx._began + ctx.timeout, GENTLE_STOP_SECONDS if gentle else 0
-        limited, deadline = task.origin.job.definition.limits_concurrency, ctx._deadline + ctx._margin
-        self.slots.occupy(ctx._thread, task.item.id, task.origin.token, ctx._began, deadline, limited, ctx._batch_size)
-        current_context.set(ctx)
+    def begin(self, call: Call) -> None:
+        self.calls[call.slot] = call
+        call.occupy_slot()
+        current_context.set(call.ctx)
+        kept_items.set(call.kept)
+        call.private.collect()
 
     @property
     def has_wrappers(self) -> bool:
         return bool(self.app._wrappers) or tracing.enabled()
 
     @contextmanager
-    def wrapped(self, ctx: HandlerContext) -> Iterator[None]:
+    def wrapped(self, call: Call) -> Iterator[None]:
+        kept_before_error = 0
         with ExitStack() as stack:
-            trace = ctx._task.item.trace or ctx._task.origin.trace
-            stack.enter_context(tracing.span(f"process {ctx.job}", trace, ctx._log_fields, consumer=True))
+            trace = call.task.item.trace or call.task.origin.trace
+            stack.enter_context(tracing.span(f"process {call.ctx.job}", trace, call.ctx.log_fields, consumer=True))
             for wrapper in self.app._wrappers:
-                stack.enter_context(wrapper(ctx))
+                stack.enter_context(wrapper(call.ctx))
             try:
                 yield
             except BaseException as error:
-                ctx._exit_if_forked(error)
+                call.exit_if_forked(error)
                 # Or a wrapper that swallows the error would get half of the writes committed.
                 if not on_event_loop():
-                    ctx._session.discard()
+                    call.roll_back()
+                kept_before_error = 0 if enqueues.survive(error) else len(call.kept)
                 raise
-        ctx._exit_if_forked(None)
+        call.exit_if_forked(None)
+        call.kept.drop(kept_before_error)
 
-    def end_session(self, ctx: HandlerContext, failure: BaseException | None) -> BaseException | None:
+    def end_session(self, call: Call, failure: BaseException | None) -> BaseException | None:
         """Commit, unless the call has failed, and close. Returns what counts as the call's failure after that."""
+        failure = call.ctx.verdict(failure)
+        call.kept.close(failed=not enqueues.survive(failure))
         try:
-            if failure is None and ctx._open_session is not None:
-                ctx._commit()
+            if failure is None:
+                call.commit()
         except BaseException as error:
-            ctx._exit_if_forked(error)
+            call.exit_if_forked(error)
             failure = error
         try:
-            ctx._close()
+            call.close()
         except BaseException as error:
-            failure = None if any(task.recorded for task in ctx._tasks) else failure or error
+            failure = None if any(task.recorded for task in call.tasks) else failure or error
         return failure
 
-    def end(self, ctx: HandlerContext) -> None:
-        ctx._move_deadline(math.inf)
-        del self.calls[ctx._thread]
-        ctx._task.seconds, ctx._task.progress = time.monotonic() - ctx._began, ctx._progress
+    def end(self, call: Call) -> None:
+        call.deadline.lift()
+        del self.calls[call.slot]
+        call.task.seconds, call.task.progress = time.monotonic() - call.began, call.ctx.last_progress
 
-    def conclude(self, ctx: HandlerContext, failure: BaseException | None) -> None:
+    def conclude(self, call: Call, failure: BaseException | None) -> None:
         """For the call of a single item."""
-        task = ctx._task
-        if failure is not None or ctx.exit_code is not None:
-            task.outcome = self.outcome(ctx, task, failure)
+        task = call.task
+        if failure is not None or call.ctx.exit_code is not None:
+            task.outcome = self.outcome(call, task, failure)
+        if call.kept and call.keeps_enqueues(failure) and (refusal := self.store_enqueues(call, [task])) is not None:
+            task.outcome = self.outcome(call, task, refusal)
         if failure is None and self.outages.suspects:
             self.outages.succeeded(task)
-        self.slots.vacate(ctx._thread)
+        if call.handler.on_done and not task.outcome:
+            self._complete_at_once(call)
+            if task.recorded and not task.outcome:
+                call.handler.on_done(call.ctx)
+        self.slots.vacate(call.slot)
 
-    def outcome(self, ctx: HandlerContext, task: Task, error: BaseException | None, *, own: bool = True) -> Outcome:
+    def store_enqueues(self, call: Call, tasks: Sequence[Task]) -> BaseException | None:
+        """With the outcomes that these tasks have. Returns what counts as the call's failure if that is refused."""
+        try:
+            enqueues.store(self.database, self._definitions[call.task.origin.job.name], call.kept, tasks)
+        except Exception as error:
+            rejections = [task.outcome for task in tasks if task.outcome and task.outcome.ending is Ending.REJECTED]
+            if len(rejections) == len(tasks) and isinstance(error, InvalidItem | UsageError):
+                return Reject(f"{error_text(error)}. The handler had ended with {rejections[0].error}")
+            return error
+        return None
+
+    def outcome(self, call: Call, task: Task, error: BaseException | None, *, own: bool = True) -> Outcome:
         """`own` is false if the error may be another item's, and so says nothing about an outage."""
-        outcome = partial(Outcome, *task.claim, seconds=ctx._task.seconds, exit_code=ctx.exit_code, output=ctx.output)
+        outcome = partial(
+            Outcome, *task.claim, seconds=call.task.seconds, exit_code=call.ctx.exit_code, output=call.ctx.output
+        )
         if error is None:
             return outcome(Ending.DONE)
         try:
-            error = ctx._session.real_cause(error)
+            raised, error = error, call.real_cause(error)
+            if isinstance(error, CallEnded):
+                return outcome(Ending.SNOOZED if error.wait else Ending.RETURNED, wait=error.wait, to_the_back=True)
             if isinstance(error, Snooze):
                 # Checked again, since a subclass can set the attribute to anything.
                 delay = to_seconds(getattr(error, "seconds", 0), "the delay of Snooze", allow_zero=True)
-                return outcome(Ending.SNOOZED, snooze=delay, awaits_results=isinstance(error, ResultsNotReady))
-            ending = self._ending(task, error, ctx._began)
+                if isinstance(error, ResultsNotReady):
+                    outcome = partial(outcome, awaited_run_id=error.run_id, question=error.question)
+                return outcome(Ending.SNOOZED, snooze=delay)
+            ending = self._ending(task, error, call.began)
             if ending is Ending.FAILED and own:
                 outcome = partial(outcome, symptom=self.outages.symptom(task, error))
         except BaseException as other:
-            ending, error = Ending.FAILED, other
-        return outcome(ending, error_text(error), traceback_text(error), snooze=endings.PAUSE_SECONDS)
+            ending, raised, error = Ending.FAILED, other, other
+        # The traceback of a group shows every error in it.
+        several = isinstance(raised, BaseExceptionGroup) and len(raised.exceptions) > 1
+        traceback = traceback_text(raised if several else error)
+        return outcome(ending, error_text(error), traceback, snooze=endings.PAUSE_SECONDS)
 
-    def _call_handler(self, ctx: HandlerContext) -> None:
-        if ctx._task.origin.job._handler.transaction:
-            ctx._call_atomically(partial(self._call_and_keep_result, ctx))
+    @cached_property
+    def _definitions(self) -> dict[str, Definition]:
+        return self.app.definitions()
+
+    def _complete_at_once(self, call: Call) -> None:
+        """It waits through an outage. What the database refuses is left to the dispatcher, which fails the item."""
+        while not call.task.recorded and not call.task.outcome:
+            began = time.monotonic()
+            if (error := self.store_enqueues(call, [call.task])) is not None:
+                if not self.database.is_outage(error, since=began):
+                    return
+                time.sleep(endings.PAUSE_SECONDS)
+
+    def _call_handler(self, call: Call) -> None:
+        if call.handler.transaction:
+            call.run_atomically(partial(self._call_and_keep_result, call))
         else:
-            self._call_and_keep_result(ctx)
+            self._call_and_keep_result(call)
 
-    def _call_and_keep_result(self, ctx: HandlerContext) -> None:
-        result = ctx._call_handler()
-        ctx._exit_if_forked(None)
+    def _call_and_keep_result(self, call: Call) -> None:
+        result = call.call_handler()
+        call.exit_if_forked(None)
         if result is not None and inspect.isawaitable(result):
-            ctx._margin = GENTLE_STOP_SECONDS
-            ctx._move_deadline(ctx._deadline)
-            result = self.loop.run(ctx, result)
-        ctx._keep_result(result)
+            call.deadline.allow_gentle_stop()
+            result = self.loop.run(call, result)
+        call.returned(result)
 
     def _ending(self, task: Task, error: BaseException, began: float) -> Ending:
         if isinstance(error, Reject):

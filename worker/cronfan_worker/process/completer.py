@@ -2,15 +2,16 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
+from cronfan.engine.outcomes import Outcome
 from cronfan.errors import CronfanError
 from cronfan.model.item_states import Ending
 from cronfan.model.text import error_text
 from cronfan.runtime.reconnect import ThrottledLog
 from cronfan.store.db.faults import fault_of
-from cronfan.store.outcomes import Outcome
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.process.worker_store import WorkerStore
 
@@ -33,6 +34,9 @@ class Completer:
 
     def flush(self, now: float) -> Iterator[list[Task]]:
         """Yields the tasks of one job at a time, once they are stored. An outage raises, and keeps the rest."""
+        if len(self._batches) > 1:
+            # If the database refuses them, each job's own try shows whose fault that is.
+            self._attempt(lambda: self._store.complete_together(chain.from_iterable(self._batches.values())))
         for job, tasks in list(self._batches.items()):
             error = self._try(tasks)
             del self._batches[job]
@@ -49,9 +53,12 @@ class Completer:
                 yield [task]
 
     def _try(self, tasks: list[Task]) -> Exception | None:
+        return self._attempt(lambda: self._store.record(tasks[0].origin.job.name, tasks))
+
+    def _attempt(self, store: Callable[[], None]) -> Exception | None:
         """Returns the error if it may be the outcomes' own fault."""
         try:
-            self._store.record(tasks[0].origin.job.name, tasks)
+            store()
         except Exception as error:
             if fault_of(error) or isinstance(error, CronfanError):
                 raise

@@ -3,16 +3,18 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from cronfan import Job
 from cronfan.runtime.reconnect import ThrottledLog, keep_trying
 from cronfan.settings import Settings
-from cronfan.store.claims import Claim
 from cronfan.store.db.faults import Fault, fault_of
+from cronfan.store.items.claims import Claim
+from cronfan.store.items.first_items import FirstItems
 from cronfan_worker.liveness import Loop
-from cronfan_worker.policy import TICK_SECONDS, Policy
+from cronfan_worker.policy import TICK_SECONDS, Policy, free_threads
 from cronfan_worker.process.completer import Completer
 from cronfan_worker.process.pool import Runner, drain
 from cronfan_worker.process.running_items import CHECK_SECONDS, RunningItems
@@ -23,6 +25,8 @@ from cronfan_worker.transports.interface import Transport
 log = logging.getLogger("cronfan.worker")
 
 _SAVE_DURATIONS_SECONDS = 1
+# By then the last durations are saved, and nothing is left that a timer would have to do.
+_REST_AFTER_SECONDS = 2
 _BUSY_WARNING_LEASES = 2
 # A hold can be lifted, and a batch can fill up, at any moment.
 _ASK_AGAIN_SECONDS = 0.5
@@ -38,6 +42,7 @@ class Dispatcher:
         pool: Runner,
         running: RunningItems,
         threads: int,
+        share: int,
         wake: threading.Event,
         *,
         isolated: bool,
@@ -46,22 +51,22 @@ class Dispatcher:
         """Rises with every turn and database call, failed ones too. It stands still only if this loop is stuck."""
         self._last_good_turn = now = time.monotonic()
         self.store, self.transport, self._pool, self._threads = store, transport, pool, threads
-        self._running, self._wake = running, wake
+        self._running, self._share, self._wake = running, share, wake
         self._lease = settings.lease_seconds
         self._idle_seconds = min(settings.poll_seconds, self._lease / 5)
         self._jobs = {job.name: job for job in jobs}
         # A limit counts claims, so a limited job's item must start as soon as it is claimed. A batch is large enough.
         ahead = {job.name: not (isolated or job.definition.limited or job.definition.batch) for job in jobs}
-        self._policy = Policy(
-            threads, ahead, _BUSY_WARNING_LEASES * self._lease, now, {job.name: job.definition.priority for job in jobs}
-        )
+        priorities = {job.name: job.definition.priority for job in jobs}
+        with_budget = [job.name for job in jobs if job.definition.stop_at]
+        self._policy = Policy(threads, ahead, _BUSY_WARNING_LEASES * self._lease, now, priorities, with_budget)
         self._completer = Completer(store)
         self._held: set[Task] = set()
         """Claimed and not yet recorded."""
-        self._in_pool = 0
+        self._in_pool: Counter[str] = Counter()
         self._stopping = False
         self._release_strays_at = now + self._lease
-        self._save_durations_at = now
+        self._save_durations_at = self._busy_at = now
 
     def run(self) -> None:
         """Until `stop` was called and every started item has been recorded."""
@@ -102,29 +107,42 @@ class Dispatcher:
             self._collect(drain(self._pool.finished))
         self._record(now)
         self._do_periodic_work(now)
+        busy = self._busy()
         if self._stopping:
-            self.transport.pause()
-        elif not self._policy.is_saturated(self._free_threads(), now):
-            pause = min(pause, self._claim_round())
+            self.transport.pause(self._jobs)
+        elif not self._policy.is_saturated(self._threads - busy.total(), now):
+            full = [name for name, count in busy.items() if self._policy.is_saturated(self._share - count, now, name)]
+            if full and not self._pool.ready:
+                self.transport.pause(full)
+                self._warn_if_busy_too_long(now, full[0])
+            pause = min(pause, self._claim_round(full))
         elif not self._pool.ready:
-            self.transport.pause()
+            self.transport.pause(self._jobs)
             self._warn_if_busy_too_long(now)
         self._last_good_turn = time.monotonic()
+        if self._held:
+            self._busy_at = now
+        if not self.transport.polls and now - self._busy_at > _REST_AFTER_SECONDS:
+            return self._lease / 5
         if self._pool.ready or self._pool.finished:
             return min(pause, TICK_SECONDS)
         return min(pause, CHECK_SECONDS) if self._held else pause
 
-    def _free_threads(self) -> int:
-        """Negative by the number of items that wait for a thread."""
-        return self._threads - self._in_pool + len(self._pool.finished)
+    def _busy(self) -> Counter[str]:
+        """By job: the calls that have a thread or wait for one."""
+        return self._in_pool - Counter([task.origin.job.name for task in self._pool.finished.copy()])
+
+    def _free_threads(self, name: str) -> int:
+        """For that job. Negative by the number of items that wait for a thread."""
+        return free_threads(name, self._busy(), self._threads, self._share)
 
     def _check_ready_tasks(self, now: float) -> None:
         try:
-            claimed_at = self._pool.ready[0].origin.claimed_at
+            first = self._pool.ready[0].origin
         except IndexError:
             return
-        ready = len(self._pool.ready)
-        if self._stopping or self._policy.should_hand_back(claimed_at, self._free_threads(), ready, now):
+        ready, free = len(self._pool.ready), self._free_threads(first.job.name)
+        if self._stopping or self._policy.should_hand_back(first.claimed_at, free, ready, now):
             tasks = drain(self._pool.ready)
             for task in tasks:
                 task.hand_back()
@@ -133,7 +151,7 @@ class Dispatcher:
             self._pool.wake(self._threads)
 
     def _collect(self, tasks: list[Task]) -> None:
-        self._in_pool -= len(tasks)
+        self._in_pool -= Counter([task.origin.job.name for task in tasks])
         self._completer.add(tasks)
         for task in tasks:
             if task.companions:
@@ -161,15 +179,22 @@ class Dispatcher:
             self._save_durations_at = now + _SAVE_DURATIONS_SECONDS
             self.store.save_durations()
 
-    def _claim_round(self) -> float:
-        """Give each waiting job a turn. Returns how long to wait before the next round."""
-        names, pause = self._policy.order(self.transport.waiting(), time.monotonic())
+    def _claim_round(self, full: Collection[str]) -> float:
+        """Give each waiting job a turn, but for those with no room. Returns how long to wait before the next round."""
+        if waiting := self.transport.waiting(full):
+            self._busy_at = time.monotonic()
+        names, pause = self._policy.order(waiting, time.monotonic())
         for position, name in enumerate(names):
             overtaking = self._policy.overtakes(name, self._next_to_start())
+            if not overtaking and self._claim_first_items(names[position:]):
+                return 0
             size = overtaking or self._policy.claim_size(
-                name, self._free_threads(), self._policy.equals(names[position:])
+                name, self._free_threads(name), self._policy.equals(names[position:])
             )
             if not size:
+                if self._share < self._threads and self._busy().keys() == {name}:
+                    # It has had its share, and the last thread is for the others.
+                    continue
                 break
             claim = self._claim(self._jobs[name], size, in_front=overtaking > 0)
             pause = 0
@@ -177,6 +202,39 @@ class Dispatcher:
                 # It may have more, which goes before the jobs of a lower priority.
                 break
         return pause
+
+    def _claim_first_items(self, names: Sequence[str]) -> bool:
+        """Serve the first of these jobs and many others with one claim, if that suits them. Returns whether it did."""
+        if not (self.transport.polls and self.store.claims_across_jobs):
+            return False
+        sharing, size = self._policy.sharing_a_claim(names, self._threads - self._busy().total())
+        if not size:
+            return False
+        self.steps += 1
+        tasks: list[Task] = []
+
+        def claim() -> FirstItems:
+            result, tasks[:] = self.store.claim_first_items([self._jobs[name] for name in sharing], size)
+            return result
+
+        try:
+            result = self.transport.take_first_items(sharing, claim)
+        except Exception:
+            # It may be one job's trouble, which their own claims keep from the others.
+            for name in sharing:
+                self._policy.saw_stream(name, True)
+            raise
+        for name in result.have_more:
+            self._policy.saw_stream(name, True)
+        now, counts = time.monotonic(), Counter([task.origin.job.name for task in tasks])
+        for name, count in counts.items():
+            self._policy.claimed(name, count, count, None, now)
+        self._held.update(tasks)
+        self._in_pool += counts
+        self._pool.ready.extend(tasks)
+        if tasks:
+            self._pool.wake(self._policy.threads_to_wake(tasks[0].origin.job.name, len(self._pool.ready), now))
+        return True
 
     def _next_to_start(self) -> str | None:
         try:
@@ -204,10 +262,11 @@ class Dispatcher:
         may_end_sooner = result.held or job.definition.batch_wait
         wait = min(result.wait, _ASK_AGAIN_SECONDS) if result.wait and may_end_sooner else result.wait
         self._policy.claimed(job.name, size, result.calls, wait, now)
+        self._policy.saw_stream(job.name, result.used >= min(size, 2) or wait is not None)
         if tasks:
             self._held.update(tasks)
             del tasks[result.calls :]
-            self._in_pool += len(tasks)
+            self._in_pool[job.name] += len(tasks)
             if in_front:
                 self._pool.ready.extendleft(reversed(tasks))
             else:
@@ -215,16 +274,17 @@ class Dispatcher:
             self._pool.wake(self._policy.threads_to_wake(job.name, len(self._pool.ready), now))
         return result
 
-    def _warn_if_busy_too_long(self, now: float) -> None:
-        if not (seconds := self._policy.busy_too_long(now)):
+    def _warn_if_busy_too_long(self, now: float, name: str | None = None) -> None:
+        if not (seconds := self._policy.busy_too_long(now, name)):
             return
         self._policy.warned(now)
         # The transport cannot tell: a broker sends nothing to a process that holds all the messages it asked for.
-        if self.store.has_due_items(self._jobs):
-            jobs = ", ".join(sorted({task.origin.job.name for task in self._held}))
+        if self.store.has_due_items([name] if name else self._jobs):
+            jobs = name or ", ".join(sorted({task.origin.job.name for task in self._held}))
             log.warning(
-                "Every thread has been busy with %s for %.0f s, and more work is waiting. If these handlers hang, "
+                "Every thread%s has been busy with %s for %.0f s, and more work is waiting. If these handlers hang, "
                 "give them a timeout; if not, add threads or workers",
+                " that one job may have" if name else "",
                 jobs,
                 seconds,
             )

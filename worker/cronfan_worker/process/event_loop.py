@@ -1,8 +1,7 @@
-"""The one event loop of a worker process, on which all of its async handlers run."""
+"""Running an async handler on the process's event loop, while its thread waits and serves `with_session`."""
 
 import asyncio
 import math
-import os
 import queue
 import threading
 import time
@@ -10,11 +9,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
-from sqlalchemy.orm import Session
-
+from cronfan.model.coroutines import awaited, refuse_unstarted
+from cronfan.runtime import event_loop
 from cronfan_worker.process.blocked_loop import BlockedLoopMonitor
-from cronfan_worker.process.forks import exit_forked_child
-from cronfan_worker.process.handler_context import HandlerContext, Request, Signal
+from cronfan_worker.process.call import Call, Notice, Request
 
 
 class DelayedByNeighbour(TimeoutError):
@@ -23,94 +21,80 @@ class DelayedByNeighbour(TimeoutError):
 
 class EventLoop:
     def __init__(self) -> None:
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._watched: event_loop.Running | None = None
         self.monitor = BlockedLoopMonitor()
         self._starting = threading.Lock()
 
-    def run(self, ctx: HandlerContext, awaitable: Awaitable[Any]) -> Any:
+    def run(self, call: Call, awaitable: Awaitable[Any]) -> Any:
         """Return what the handler returns. It is cancelled at its deadline, or when its item is."""
         loop = self.started()
         requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
-        ctx._requests = requests
-        if ctx.cancelled:
-            requests.put(Signal.CANCELLED)
+        call.requests = requests
+        if call.ctx.cancelled:
+            requests.put(Notice.CANCELLED)
         task: Future[Any] = Future()
         result: Future[Any] = Future()
 
         async def handle() -> None:
             task.set_result(asyncio.current_task())
             try:
-                result.set_result(await awaitable)
+                result.set_result(await awaited(awaitable))
             except BaseException as error:
                 result.set_exception(error)
-            ctx._exit_if_forked(result.exception())
-            requests.put(Signal.ENDED)
+            call.exit_if_forked(result.exception())
+            requests.put(Notice.ENDED)
 
-        self.monitor.calls.add(ctx)
+        self.monitor.calls.add(call)
         # The loop holds its tasks only weakly, so this future must be kept until the handler has ended.
         running = asyncio.run_coroutine_threadsafe(handle(), loop)
         timed_out = False
-        while (request := _next_request(requests, math.inf if timed_out else ctx._deadline)) is not Signal.ENDED:
-            if isinstance(request, Signal):
-                timed_out = timed_out or request is Signal.TIMED_OUT
+        while (request := _next_request(requests, math.inf if timed_out else call.deadline.at)) is not Notice.ENDED:
+            if isinstance(request, Notice):
+                timed_out = timed_out or request is Notice.TIMED_OUT
                 loop.call_soon_threadsafe(task.result().cancel)
             else:
-                call_with_session(ctx, *request)
-        self.monitor.calls.discard(ctx)
-        ctx._requests = None
+                answer_request(call, *request)
+        self.monitor.calls.discard(call)
+        call.requests = None
         del running
         if not timed_out:
             return result.result()
-        raise timeout_error(ctx) from result.exception()
-
-    def close(self) -> None:
-        if self._loop is not None:
-            self._loop.call_soon_threadsafe(self._loop.stop)
+        raise timeout_error(call) from result.exception()
 
     def started(self) -> asyncio.AbstractEventLoop:
+        running = event_loop.started()
         with self._starting:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                thread = threading.Thread(target=_serve, args=[self._loop], name="cronfan-loop", daemon=True)
-                thread.start()
-                self.monitor.start(self._loop, thread)
-            return self._loop
+            if running is not self._watched:
+                self._watched = running
+                self.monitor.start(*running)
+        return running.loop
 
 
-def timeout_error(ctx: HandlerContext) -> TimeoutError:
-    if ctx._delayed_by is not None:
-        return DelayedByNeighbour(f"the handler timed out, after {ctx._delayed_by} had blocked the event loop")
-    return TimeoutError(f"the handler timed out after {ctx.timeout:g} s")
+EVENT_LOOP = EventLoop()
+
+
+def timeout_error(call: Call) -> TimeoutError:
+    if call.delayed_by is not None:
+        return DelayedByNeighbour(f"the handler timed out, after {call.delayed_by} had blocked the event loop")
+    return TimeoutError(f"the handler timed out after {call.ctx.timeout:g} s")
 
 
 def _next_request(requests: "queue.SimpleQueue[Request]", deadline: float) -> Request:
     try:
         return requests.get(timeout=None if deadline == math.inf else max(0, deadline - time.monotonic()))
     except queue.Empty:
-        return Signal.TIMED_OUT
+        return Notice.TIMED_OUT
 
 
-def call_with_session(ctx: HandlerContext, function: Callable[[Session], Any], future: "Future[Any]") -> None:
+def answer_request(call: Call, function: Callable[[], Any], future: "Future[Any]") -> None:
     if not future.set_running_or_notify_cancel():
         return
     try:
-        value = function(ctx.session)
+        value = function()
+        refuse_unstarted(value, "ctx.with_session takes a plain def, which uses the session without await")
     except BaseException as error:
-        ctx._exit_if_forked(error)
+        call.exit_if_forked(error)
         future.set_exception(error)
     else:
-        ctx._exit_if_forked(None)
+        call.exit_if_forked(None)
         future.set_result(value)
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    asyncio.set_event_loop(loop)
-    pid = os.getpid()
-    while not loop.is_closed():
-        try:
-            loop.run_forever()
-            loop.close()
-        except (SystemExit, KeyboardInterrupt) as error:
-            # asyncio lets these out of the loop when a task that a handler started raises them.
-            if os.getpid() != pid:
-                exit_forked_child(error)

@@ -6,8 +6,8 @@ from contextvars import copy_context
 from cronfan import App
 from cronfan.store.db.database import Database
 from cronfan_worker.process.batches import run_batch
+from cronfan_worker.process.call import Call
 from cronfan_worker.process.caller import Caller
-from cronfan_worker.process.handler_context import HandlerContext
 from cronfan_worker.process.tasks import Task
 from cronfan_worker.shared_slots import SharedSlots
 
@@ -19,17 +19,14 @@ class Executor:
     def execute(self, task: Task, thread: int) -> None:
         """Run the task, with its companions, and fill in the results. This never raises."""
         caller = self.caller
-        if task.not_before:
-            time.sleep(max(0, task.not_before - time.monotonic()))
-        if caller.outages.alarms and caller.outages.was_claimed_before_an_alarm(task):
+        if task.turn:
+            time.sleep(task.turn.wait)
+        if not caller.may_start(task):
             task.hand_back()
         elif task.origin.job.definition.batch:
             run_batch(caller, [task, *task.companions], thread)
         else:
-            ctx = HandlerContext(caller.app, caller.database, task, caller.slots, thread)
+            call = Call(caller.app, caller.database, [task], caller.slots, thread)
             # In a copy, so that the next item on this thread sees none of the context variables that this one sets.
             context = copy_context()
-            context.run(caller.conclude, ctx, context.run(caller.call, ctx))
-
-    def close(self) -> None:
-        self.caller.loop.close()
+            context.run(caller.conclude, call, context.run(caller.run, call))

@@ -1,177 +1,172 @@
-"""The `ctx` of one handler call. Its members with an underscore are for the rest of this package."""
+"""The `ctx` that a handler gets: the part of its call that the app's code sees."""
 
 import asyncio
-import logging
-import math
-import os
-import time
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
-from enum import Enum, auto
-from functools import partial
-from typing import Any, Protocol, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from sqlalchemy.orm import Session
 
-from cronfan import App, Context
+from cronfan import BatchItem, Context
 from cronfan.context import on_event_loop
 from cronfan.errors import UsageError
-from cronfan.model.item_states import Ending
+from cronfan.model.checkpoints import CheckpointError
 from cronfan.model.schedules.periods import load_period
-from cronfan.store.db.database import Database
-from cronfan.store.db.sessions import HandlerSession
-from cronfan.store.outcomes import Outcome
-from cronfan_worker.process.forks import exit_forked_child
-from cronfan_worker.process.tasks import Task, complete
-from cronfan_worker.shared_slots import SharedSlots
+from cronfan_worker.process.checkpoints import Checkpoints
+from cronfan_worker.process.checkpoints.writer import Host
+from cronfan_worker.process.tasks import Task
 
-log = logging.getLogger("cronfan.worker")
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession
 
 T = TypeVar("T")
 
 
-class Signal(Enum):
-    ENDED = auto()
-    TIMED_OUT = auto()
-    CANCELLED = auto()
+class OpenCall(Host, Protocol):
+    """What a context asks of its call."""
 
+    @property
+    def opened_session(self) -> Session | None: ...
 
-Request = Signal | tuple[Callable[[Session], Any], Future[Any]]
-"""What reaches the item's thread while an async handler runs: news of it, or a call of `with_session`."""
+    def open_session(self, *, wait: bool = True) -> Session: ...
 
-
-class Requests(Protocol):
-    def put(self, request: Request, /) -> None: ...
+    def run_with_session(self, function: Callable[[Session], T]) -> Future[T]: ...
 
 
 class HandlerContext(Context):
-    _batch_size = 0
-    """For the supervisor. 0 unless the job has `batch`."""
-    _deadline = math.inf
-    _margin = 0.0
-    """The time beyond the deadline that a handler which can be stopped gently gets, before its process is killed."""
-    _requests: "Requests | None" = None
-    _delayed_by: str | None = None
-    _saved_progress: tuple[float, float | None] | None = None
-    _closed = False
-    _made_session: HandlerSession | None = None
+    _made_checkpoints: Checkpoints | None = None
 
-    def __init__(self, app: App, database: Database, task: Task, slots: SharedSlots, thread: int) -> None:
+    def __init__(self, task: Task, call: OpenCall) -> None:
         item, origin = task.item, task.origin
-        self.job, self.attempt = origin.job.name, item.attempts + 1
-        if not self._batch_size:
+        self._names = origin.job._app._names
+        self.job, self.attempt = self._names.shown(origin.job.name), item.attempts + 1
+        if not origin.job.definition.batch:
             self.key = item.key
         self.generation, self._handling = item.generation, origin.job.name
         self.period = load_period(item.own_period) if item.own_period else origin.period
         self.first_attempt_at, self.group = item.first_attempt_at, item.group
         self._salt = item.salt
-        self.namespace, self.timeout = app.settings.namespace, origin.job.definition.timeout
-        self._task, self._slots, self._thread, self._pid = task, slots, thread, os.getpid()
-        self._began = time.monotonic()
-        self._app, self._database = app, database
+        self._key_prefix, self.timeout = origin.key_prefix, origin.job.definition.timeout
+        self._task = task
+        self._call: OpenCall | None = call
 
     @property
-    def _session(self) -> HandlerSession:
-        """Made at its first use, since it forms a reference cycle, which only the garbage collector can free."""
-        if self._made_session is None:
-            self._made_session = HandlerSession(self._database, self._app.session_factory, self._pause_timeout)
-        return self._made_session
+    def idempotency_key(self) -> str:
+        step = self._made_checkpoints.journal.step if self._made_checkpoints else None
+        return super().idempotency_key if step is None else self._key_of_checkpoint(step)
 
-    @property
-    def _tasks(self) -> Sequence[Task]:
-        return (self._task,)
-
-    def _call_handler(self) -> Any:
-        return self._task.origin.job._handler.call(self, self._task.item.payload)
-
-    def _keep_result(self, result: Any) -> None:
-        if (job := self._task.origin.job).definition.result:
-            self._task.result = job._handler.result_codec.encode(result)
-
-    @property
-    def _to_complete(self) -> Sequence[Task]:
-        """After the handler has returned: the items that its writes are to commit with. With none, they roll back."""
-        return self._tasks
-
-    def _commit(self) -> None:
-        """The session's writes, if there are any, together with the completion."""
-        if (tasks := self._to_complete) and (committed := self._session.commit(partial(complete, tasks))) is not None:
-            self._note_commit(tasks, committed)
-
-    def _call_atomically(self, call: Callable[[], None]) -> None:
-        """In the app's own transaction, which then completes the item."""
-        transaction = self._task.origin.job._handler.transaction
-        assert transaction is not None
-        with ExitStack() as waiting_for_lock:
-            waiting_for_lock.enter_context(self._pause_timeout())
-
-            def begun() -> None:
-                waiting_for_lock.close()
-                call()
-
-            committed = transaction(begun, lambda tx: bool(self._to_complete) and complete(self._to_complete, tx))
-        if tasks := self._to_complete:
-            self._note_commit(tasks, committed)
-
-    def _note_commit(self, tasks: Sequence[Task], committed: bool) -> None:
-        if not committed:
-            log.warning("The item was stopped or given to another worker, so its writes were rolled back")
-        for task in tasks:
-            task.recorded = committed
-            task.outcome = None if committed else Outcome(task.item.id, task.origin.token, Ending.RETURNED)
-
-    @property
-    def _open_session(self) -> Session | None:
-        return self._made_session.opened if self._made_session else None
+    def verdict(self, failure: BaseException | None) -> BaseException | None:
+        """Once the handler has ended: what counts as its failure, since it may have caught what ends its call."""
+        return self._made_checkpoints.journal.verdict(failure) if self._made_checkpoints else failure
 
     @property
     def session(self) -> Session:
         if on_event_loop():
-            raise UsageError("ctx.session would block the event loop: use `await ctx.with_session(function)`")
-        if self._closed or os.getpid() != self._pid:
-            raise UsageError("ctx.session cannot be used after its handler has returned, or in a forked process")
-        if self._task.origin.job._handler.transaction:
-            raise UsageError("With atomic=True, write through Django: ctx.session would be a second transaction")
-        return self._session.get()
+            raise UsageError("ctx.session would block the event loop: use ctx.async_session or ctx.with_session")
+        return self._open_call("ctx.session").open_session()
+
+    @property
+    def async_session(self) -> "AsyncSession":
+        if not on_event_loop():
+            raise UsageError("ctx.async_session is for async handlers; this one can use ctx.session")
+        return self._async_session
+
+    @cached_property
+    def _async_session(self) -> "AsyncSession":
+        from cronfan_worker.process.async_session import HandlerAsyncSession
+
+        return HandlerAsyncSession(
+            lambda: self._open_call("ctx.async_session").open_session(wait=False), self.with_session
+        )
 
     async def with_session(self, function: Callable[[Session], T]) -> T:
-        # It runs on the item's own thread, since a shared executor could fill up with handlers that wait for a lock.
-        if self._requests is None:
-            raise UsageError("ctx.with_session is for async handlers; this one can use ctx.session")
-        future: Future[T] = Future()
-        self._requests.put((function, future))
-        return await asyncio.wrap_future(future)
+        return await asyncio.wrap_future(self._open_call("ctx.with_session").run_with_session(function))
 
-    def _move_deadline(self, deadline: float) -> None:
-        self._deadline = deadline
-        self._slots.set_deadline(self._thread, deadline + self._margin)
+    @property
+    def log_fields(self) -> dict[str, object]:
+        return self._log_fields
 
-    def _cancel(self) -> None:
-        self.cancelled = True
-        if requests := self._requests:
-            requests.put(Signal.CANCELLED)
+    @property
+    def last_progress(self) -> tuple[float, float | None] | None:
+        return self._progress
 
-    def _mark_delayed(self, by: str) -> None:
-        self._delayed_by = by
-        self._slots.mark_delayed(self._thread)
+    def expire(self) -> None:
+        """The call is over. This also ends their reference cycle, which only the garbage collector could free."""
+        self._call = self._made_checkpoints = None
 
-    def _exit_if_forked(self, error: BaseException | None) -> None:
-        """To be called whenever the app's code returns, or a forked child would go on as a second worker."""
-        if os.getpid() != self._pid:
-            exit_forked_child(error)
+    @property
+    def _open_session(self) -> Session | None:
+        return call.opened_session if (call := self._call) else None
 
-    def _close(self) -> None:
-        self._closed = True
-        if self._made_session:
-            self._made_session.discard()
+    def _checkpoints(self, method: str) -> Checkpoints:
+        call = self._open_call(f"ctx.{method}")
+        if self._made_checkpoints is None:
+            self._made_checkpoints = Checkpoints(call, self._task, self.period, self._key_of_checkpoint)
+        return self._made_checkpoints
 
-    @contextmanager
-    def _pause_timeout(self) -> Iterator[None]:
-        """For a wait that other handlers cause, which must not count towards this one's time-out."""
-        left = self._deadline - time.monotonic()
-        self._move_deadline(math.inf)
-        try:
-            yield
-        finally:
-            self._move_deadline(time.monotonic() + left)
+    def _key_of_checkpoint(self, name: str) -> str:
+        return hashlib.sha256(f"{super().idempotency_key}:{name}".encode()).hexdigest()
+
+    def _open_call(self, feature: str) -> OpenCall:
+        if (call := self._call) is None:
+            raise UsageError(f"{feature} cannot be used after its handler has returned")
+        return call
+
+
+class BatchContext(HandlerContext):
+    def __init__(self, tasks: Sequence[Task], call: OpenCall, fail: Callable[[Task, BaseException], None]) -> None:
+        super().__init__(tasks[0], call)
+        self._tasks, self._fail = tasks, fail
+
+    @property
+    def key(self) -> str:  # type: ignore[override]
+        raise UsageError("A batch has no single key or idempotency key: each of ctx.items has its own")
+
+    @cached_property
+    def items(self) -> Sequence[BatchItem]:
+        return [_Item(self, task) for task in self._tasks]
+
+    def _checkpoints(self, method: str) -> Checkpoints:
+        raise CheckpointError(f"ctx.{method} belongs to one item, so a job with batch cannot use it")
+
+    def idempotency_key_of(self, task: Task) -> str:
+        return self._idempotency_key(task.item.key, task.item.generation, task.item.salt)
+
+    def fail(self, task: Task, error: BaseException) -> None:
+        self._open_call("item.fail")
+        self._fail(task, error)
+
+    @property
+    def _log_fields(self) -> dict[str, object]:
+        return {"job": self.job, "period": self.period.key if self.period else None}
+
+
+class _Item(BatchItem):
+    __slots__ = ("_ctx", "_task")
+
+    def __init__(self, ctx: BatchContext, task: Task) -> None:
+        self._ctx, self._task = ctx, task
+
+    def __repr__(self) -> str:
+        return f"<BatchItem {self.key!r}>"
+
+    @property
+    def key(self) -> str:
+        return self._task.item.key
+
+    @property
+    def attempt(self) -> int:
+        return self._task.item.attempts + 1
+
+    @property
+    def generation(self) -> int:
+        return self._task.item.generation
+
+    @property
+    def idempotency_key(self) -> str:
+        return self._ctx.idempotency_key_of(self._task)
+
+    def fail(self, error: BaseException | str) -> None:
+        self._ctx.fail(self._task, error if isinstance(error, BaseException) else Exception(error))

@@ -5,11 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from cronfan.errors import NewerFormat
 from cronfan.runtime.health import HealthFile
 from cronfan.runtime.processes import exit_now
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import workers
+from cronfan.store.cluster import workers
 from cronfan.store.db.database import Database
+from cronfan.store.schema import formats
 from cronfan_worker.liveness import Loop, ProgressWatch, stack_of
 from cronfan_worker.shared_slots import SharedSlots
 
@@ -49,7 +51,11 @@ class Heartbeat:
             sent_at = time.monotonic()
             try:
                 with self._database.write_once() as tx:
+                    formats.refuse_newer(tx)
                     known = workers.beat(tx, self._worker_id)
+            except NewerFormat as error:
+                log.error("%s", error)
+                exit_now(1)
             except Exception as error:
                 self._slots.ready = False
                 error_log.report("send a heartbeat", error)

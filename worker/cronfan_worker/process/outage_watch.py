@@ -22,7 +22,7 @@ class OutageWatch:
     def symptom(self, task: Task, error: BaseException) -> Symptom | None:
         """Returns None unless the error may be the provider's fault."""
         job, certain = task.origin.job, isinstance(error, Unavailable)
-        if not certain and not isinstance(error, job._handler.outage):
+        if not certain and not isinstance(error, task.origin.handler.outage):
             return None
         suspects = self.suspects.setdefault(scope := job.definition.scope(job.name), set())
         suspects.add(task.item.group or task.item.id)

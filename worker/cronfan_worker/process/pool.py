@@ -18,12 +18,17 @@ class Runner(Protocol):
 
 
 class Pool:
-    """A thread that has run out of tasks sleeps until `wake` asks for it."""
+    """A thread that has run out of tasks sleeps until `wake` asks for it. One job gets `share` threads at most."""
 
-    def __init__(self, threads: int, execute: Callable[[Task, int], None], on_idle: Callable[[], object]) -> None:
+    def __init__(
+        self, threads: int, share: int, execute: Callable[[Task, int], None], on_idle: Callable[[], object]
+    ) -> None:
         self.ready: deque[Task] = deque()
         self.finished: deque[Task] = deque()
         self._threads, self._execute, self._on_idle = threads, execute, on_idle
+        self._share = share
+        self._jobs: list[str | None] = [None] * threads
+        """Whose task each thread has."""
         self._started = 0
         self._awake = 0
         self._work = threading.Condition(threading.Lock())
@@ -43,19 +48,28 @@ class Pool:
                 self._awake += 1
 
     def _run(self, thread: int) -> None:
-        ready, finished, execute = self.ready, self.finished, self._execute
         while True:
-            try:
+            with self._work:
+                while (task := self._take(thread)) is None:
+                    self._awake -= 1
+                    self._on_idle()
+                    self._work.wait()
+            self._execute(task, thread)
+            self.finished.append(task)
+
+    def _take(self, thread: int) -> Task | None:
+        jobs, ready = self._jobs, self.ready
+        jobs[thread], beside = None, jobs[thread - 1]
+        try:
+            if self._share < self._threads and beside and jobs.count(beside) >= self._share:
+                ready.remove(task := next(each for each in ready.copy() if each.origin.job.name != beside))
+            else:
                 task = ready.popleft()
-            except IndexError:
-                self._on_idle()
-                with self._work:
-                    if not ready:
-                        self._awake -= 1
-                        self._work.wait()
-                continue
-            execute(task, thread)
-            finished.append(task)
+        except (StopIteration, IndexError, ValueError):
+            # There is none for this thread, or the dispatcher has just taken it back.
+            return None
+        jobs[thread] = task.origin.job.name
+        return task
 
 
 def drain(tasks: deque[Task]) -> list[Task]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 
-from cronfan_worker.process.handler_context import HandlerContext
+from cronfan_worker.process.call import Call
 from cronfan_worker.process.worker_store import WorkerStore
 
 log = logging.getLogger("cronfan.worker")
@@ -16,7 +16,7 @@ _YOUNG_SECONDS = 0.25
 class RunningItems:
     """`calls` has the call that each slot is in, and `slots` says which of them to look after."""
 
-    def __init__(self, store: WorkerStore, calls: Mapping[int, HandlerContext], slots: range) -> None:
+    def __init__(self, store: WorkerStore, calls: Mapping[int, Call], slots: range) -> None:
         self._store, self._calls, self._slots = store, calls, slots
         self._check_at = 0.0
 
@@ -24,18 +24,25 @@ class RunningItems:
         if now < self._check_at:
             return
         self._check_at = now + CHECK_SECONDS
-        own = [ctx for ctx in list(self._calls.values()) if ctx._thread in self._slots]
-        calls = {task.claim: ctx for ctx in own if now - ctx._began > _YOUNG_SECONDS for task in ctx._tasks}
+        own = [call for call in list(self._calls.values()) if call.slot in self._slots]
+        calls = {task.claim: call for call in own if now - call.began > _YOUNG_SECONDS for task in call.tasks}
         if not calls:
             return
-        reports = {}
+        reports, obstinate = {}, []
         for claim, stopping in self._store.stop_orders(calls).items():
-            ctx = calls[claim]
-            if stopping and not ctx.cancelled:
-                log.info("The item was cancelled, so its handler is told to stop", extra=ctx._log_fields)
-                ctx._cancel()
-            if (progress := ctx._progress) and progress != ctx._saved_progress and claim == ctx._task.claim:
+            call = calls[claim]
+            if stopping and call.ctx.cancelled:
+                obstinate.append(claim)
+            elif stopping:
+                log.info("The item was cancelled, so its handler is told to stop", extra=call.ctx.log_fields)
+                call.cancel()
+            if (progress := call.ctx.last_progress) and progress != call.saved_progress and claim == call.task.claim:
                 reports[claim] = progress
+        for claim in self._store.kill_orders(obstinate) if obstinate else ():
+            # A call that has just ended has given its slot to another.
+            if self._calls.get((call := calls[claim]).slot) is call:
+                log.warning("The handler has not stopped, so its process is killed as asked", extra=call.ctx.log_fields)
+                call.deadline.expire()
         self._store.save_progress(reports)
         for claim, progress in reports.items():
-            calls[claim]._saved_progress = progress
+            calls[claim].saved_progress = progress

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from sqlalchemy.orm import Session
-
+from cronfan.model.coroutines import awaited
+from cronfan_worker.process import enqueues
+from cronfan_worker.process.call import Call, Notice, Request
 from cronfan_worker.process.caller import Caller
-from cronfan_worker.process.event_loop import call_with_session, timeout_error
-from cronfan_worker.process.handler_context import HandlerContext, Request, Signal
+from cronfan_worker.process.event_loop import answer_request, timeout_error
 from cronfan_worker.process.tasks import Task
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _PAUSED_DEADLINE_SECONDS = 0.1
 
 
 class TaskPool:
-    """Has the interface of `Pool`. A call that uses its session keeps one of `threads` threads until it has ended."""
+    """Has the interface of `Pool`. A call keeps one of `threads` threads while its transaction is open."""
 
     def __init__(self, caller: Caller, slots: range, threads: int, on_idle: Callable[[], object]) -> None:
         self.ready: deque[Task] = deque()
@@ -52,13 +52,13 @@ class TaskPool:
 
     async def _run(self, task: Task, slot: int) -> None:
         caller = self._caller
-        if task.not_before:
-            await asyncio.sleep(task.not_before - time.monotonic())
-        if caller.outages.alarms and caller.outages.was_claimed_before_an_alarm(task):
+        if task.turn:
+            await asyncio.sleep(task.turn.wait)
+        if not caller.may_start(task):
             task.hand_back()
         else:
-            ctx = HandlerContext(caller.app, caller.database, task, caller.slots, slot)
-            await _Call(caller, ctx, self._threads).run()
+            call = Call(caller.app, caller.database, [task], caller.slots, slot)
+            await _TaskCall(caller, call, self._threads).run()
         del self._running[slot]
         self._free_slots.append(slot)
         self.finished.append(task)
@@ -74,97 +74,115 @@ class TaskPool:
         self._on_idle()
 
 
-class _Call:
-    def __init__(self, caller: Caller, ctx: HandlerContext, threads: "asyncio.Queue[ThreadPoolExecutor]") -> None:
-        self._caller, self._ctx, self._threads = caller, ctx, threads
+class _TaskCall:
+    def __init__(self, caller: Caller, call: Call, threads: "asyncio.Queue[ThreadPoolExecutor]") -> None:
+        self._caller, self._call, self._threads = caller, call, threads
         self._loop = asyncio.get_running_loop()
         self._handler: asyncio.Task[None] | None = None
         self._timed_out = False
         self._timer: asyncio.TimerHandle | None = None
         self._thread: asyncio.Task[ThreadPoolExecutor] | None = None
+        self._unanswered = 0
 
     async def run(self) -> None:
-        caller, ctx, failure = self._caller, self._ctx, None
-        ctx._requests = self
-        caller.begin(ctx, gentle=True)
-        caller.loop.monitor.calls.add(ctx)
+        caller, call, failure = self._caller, self._call, None
+        call.requests = self
+        call.deadline.allow_gentle_stop()
+        caller.begin(call)
+        caller.loop.monitor.calls.add(call)
         try:
             if caller.has_wrappers:
-                with caller.wrapped(ctx):
+                with caller.wrapped(call):
                     await self._call_handler()
             else:
                 await self._call_handler()
         except BaseException as error:
-            ctx._exit_if_forked(error)
+            call.exit_if_forked(error)
             failure = error
-        caller.loop.monitor.calls.discard(ctx)
-        if self._thread is None and failure is None:
+        caller.loop.monitor.calls.discard(call)
+        call.kept.close(failed=not enqueues.survive(failure))
+        if self._thread is None and failure is None and not call.kept:
             self._end(None)
             return
-        # Ending the session, and telling whether a failure was the database's, both wait for the database.
+        # Ending the session, storing enqueues, and telling whether a failure was the database's all wait for it.
         await self._on_thread(self._end, failure)
         if self._thread is not None:
             self._threads.put_nowait(self._thread.result())
 
     def put(self, request: Request, /) -> None:
         """An order to stop comes from the dispatcher's thread, and a call of `with_session` from the loop."""
-        if isinstance(request, Signal):
+        if isinstance(request, Notice):
             self._loop.call_soon_threadsafe(self._interrupt)
         else:
+            self._unanswered += 1
             self._thread = self._thread or self._loop.create_task(self._take_thread())
             self._thread.add_done_callback(lambda _: self._submit(*request))
 
     async def _call_handler(self) -> None:
-        ctx = self._ctx
+        call = self._call
         # In a task of its own, so that no cancellation which was meant for the handler can reach what follows it.
         self._handler = self._loop.create_task(self._handle())
-        if ctx.timeout is not None:
+        if call.ctx.timeout is not None:
             self._check_deadline()
         failure = None
         try:
             await self._handler
         except BaseException as error:
             failure = error
-        ctx._requests = None
+        call.requests = None
+        if self._thread is None and call.opened_session is not None:
+            # `ctx.async_session.add` needs no thread, but its commit or rollback does.
+            self._thread = self._loop.create_task(self._take_thread())
         if self._timer:
             self._timer.cancel()
         if self._thread is not None and (failure or self._timed_out):
-            await self._on_thread(ctx._session.discard)
+            await self._on_thread(call.roll_back)
         if self._timed_out:
-            raise timeout_error(ctx) from failure
+            raise timeout_error(call) from failure
         if failure:
             raise failure
 
     async def _handle(self) -> None:
         try:
-            result = await self._ctx._call_handler()
+            result = await awaited(self._call.call_handler())
         except BaseException as error:
-            self._ctx._exit_if_forked(error)
+            self._call.exit_if_forked(error)
             raise
-        self._ctx._exit_if_forked(None)
-        self._ctx._keep_result(result)
+        self._call.exit_if_forked(None)
+        self._call.returned(result)
 
     def _end(self, failure: BaseException | None) -> None:
-        failure = self._caller.end_session(self._ctx, failure)
-        self._caller.end(self._ctx)
-        self._caller.conclude(self._ctx, failure)
+        failure = self._caller.end_session(self._call, failure)
+        self._caller.end(self._call)
+        self._caller.conclude(self._call, failure)
 
     async def _on_thread(self, function: Callable[..., T], *arguments: Any) -> T:
-        self._ctx._move_deadline(math.inf)
+        self._call.deadline.lift()
         thread = await self._thread if self._thread else None
-        self._ctx._move_deadline(math.inf)
+        self._call.deadline.lift()
         return await self._loop.run_in_executor(thread, contextvars.copy_context().run, function, *arguments)
 
     async def _take_thread(self) -> ThreadPoolExecutor:
-        with self._ctx._pause_timeout():
+        with self._call.deadline.paused():
             return await self._threads.get()
 
-    def _submit(self, function: Callable[[Session], Any], future: "Future[Any]") -> None:
+    def _submit(self, function: Callable[[], Any], future: "Future[Any]") -> None:
         assert self._thread is not None
-        self._thread.result().submit(contextvars.copy_context().run, call_with_session, self._ctx, function, future)
+        context = contextvars.copy_context()
+        work = self._thread.result().submit(lambda: context.run(answer_request, self._call, function, future))
+        work.add_done_callback(lambda _: self._loop.call_soon_threadsafe(self._answered))
+
+    def _answered(self) -> None:
+        """After a checkpoint has committed, the thread is free for others while the handler awaits its next step."""
+        self._unanswered -= 1
+        if self._thread is None or self._unanswered or self._call.requests is None:
+            return
+        if (session := self._call.opened_session) is None or not session.in_transaction():
+            self._threads.put_nowait(self._thread.result())
+            self._thread = None
 
     def _check_deadline(self) -> None:
-        if (left := self._ctx._deadline - time.monotonic()) > 0:
+        if (left := self._call.deadline.at - time.monotonic()) > 0:
             self._timer = self._loop.call_later(
                 _PAUSED_DEADLINE_SECONDS if left == math.inf else left, self._check_deadline
             )

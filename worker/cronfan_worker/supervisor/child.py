@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from enum import Enum
 
+from cronfan.engine.outcomes import Outcome
 from cronfan.model.item_states import Ending, endings_after_loss
 from cronfan.runtime.processes import describe_exit, new_id, spawn
-from cronfan.store.outcomes import Outcome
 from cronfan_worker.shared_slots import SharedSlots, Slot
 from cronfan_worker.subprocesses import kill_descendants, kill_orphans
 

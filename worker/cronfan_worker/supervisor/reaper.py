@@ -5,11 +5,17 @@ import math
 import threading
 import time
 from collections.abc import Collection
+from contextlib import closing
 
+from cronfan.engine import releasing
+from cronfan.errors import NewerFormat
 from cronfan.model.item_states import Lane
 from cronfan.runtime.reconnect import ThrottledLog
-from cronfan.store import outbox, workers
+from cronfan.store.cluster import workers
 from cronfan.store.db.database import Database
+from cronfan.store.db.lookout import Lookout
+from cronfan.store.items import outbox
+from cronfan.store.schema import formats
 from cronfan_worker.liveness import ProgressWatch, stack_of
 from cronfan_worker.supervisor.child import OutcomeOf
 
@@ -26,6 +32,8 @@ class Reaper:
         """The worker processes that have sent no heartbeat for a long time. The supervisor sets this."""
         self.given_up: frozenset[int] = frozenset()
         """Those of them whose items the leader has taken back."""
+        self.refused: NewerFormat | None = None
+        """Why this worker must stop."""
         self._database, self._jobs = database, frozenset(jobs)
         self._deaths: dict[int, OutcomeOf] = {}
         self._wake = threading.Event()
@@ -58,12 +66,19 @@ class Reaper:
         self._thread.start()
 
     def _run(self) -> None:
+        with closing(Lookout(self._database, outbox.JOBS_WITH_DUE_ROWS[Lane.ISOLATED], self._jobs)) as lookout:
+            self._keep_watch(lookout)
+
+    def _keep_watch(self, lookout: Lookout) -> None:
         error_log = ThrottledLog(log)
         while self._thread is threading.current_thread() and (not self._closing or self._deaths):
             self._wake.clear()
             try:
                 self._record_deaths()
-                self._poll()
+                self._poll(lookout)
+            except NewerFormat as error:
+                self.refused = error
+                return
             except Exception as error:
                 error_log.report("look after lost items", error)
             self._steps += 1
@@ -73,13 +88,16 @@ class Reaper:
     def _record_deaths(self) -> None:
         for worker_id, outcome_of in self._deaths.copy().items():
             with self._database.write() as tx:
+                formats.refuse_newer(tx)
                 worker = workers.lock(tx, worker_id)
-                count = workers.retire(tx, worker, outcome_of) if worker else 0
+                count = releasing.retire(tx, worker, outcome_of) if worker else 0
             self._deaths.pop(worker_id, None)
             if worker and count:
                 log.warning("Took back %d items from the ended process %s", count, worker.name)
 
-    def _poll(self) -> None:
+    def _poll(self, lookout: Lookout) -> None:
+        if not (lookout.look() or self.silent):
+            return
         with self._database.read() as tx:
             if self._jobs.intersection(outbox.jobs_with_due_rows(tx, Lane.ISOLATED)):
                 self.isolated_work_seen_at = time.monotonic()

@@ -4,14 +4,18 @@ import logging
 import threading
 import time
 from collections.abc import Collection
+from functools import partial
 
 from cronfan import App
+from cronfan.alerts.watch import watch_the_leader
 from cronfan.errors import UsageError, did_you_mean
-from cronfan.hooks import DEAD_HOOK, finish_hook
+from cronfan.hooks import DEAD_HOOK, PROBLEM_HOOK, failure_hook, finish_hook
 from cronfan.runtime.health import HealthFile
 from cronfan.runtime.processes import describe_exit, new_id
-from cronfan.store import schema
+from cronfan.runtime.reconnect import ThrottledLog, keep_trying, may_pass
+from cronfan.store.db import session_factories
 from cronfan.store.db.database import Database
+from cronfan.store.schema import formats
 from cronfan_worker.supervisor.child import Child, KillReason
 from cronfan_worker.supervisor.reaper import Reaper
 
@@ -46,7 +50,7 @@ class Supervisor:
         self._processes, self._threads = processes or app.settings.processes, threads or app.settings.threads
         self._tasks = tasks or app.settings.tasks or 0
         self._grace = app.settings.shutdown_grace_seconds if grace is None else grace
-        self._jobs = _chosen_jobs(app, jobs)
+        self._app, self._jobs = app, _chosen_jobs(app, jobs)
         self._database = Database(app.settings, owner=new_id())
         self._children: list[Child] = []
         self._restart_at = 0.0
@@ -57,7 +61,13 @@ class Supervisor:
         (self._hurry if self.stopping.is_set() else self.stopping).set()
 
     def run(self) -> None:
-        schema.wait_until_ready(self._database, self.stopping)
+        formats.wait_until_ready(self._database, self.stopping)
+        if not self.stopping.is_set():
+            session_factories.check(self._app.session_factory, self._database)
+            settle = partial(self._database.transact, self._app._settle)
+            stored = keep_trying(settle, "look up the jobs", ThrottledLog(log), self.stopping, only_if=may_pass)
+            self._jobs = [stored._names.stored(name) for name in self._jobs]
+            watch_the_leader(stored, self._database, self.stopping)
         log.info(
             "Worker started (processes: %d, threads: %d, jobs: %d)", self._processes, self._threads, len(self._jobs)
         )
@@ -67,6 +77,8 @@ class Supervisor:
         try:
             while not self.stopping.is_set():
                 self._watch(reaper)
+                if reaper.refused:
+                    raise reaper.refused
                 self._start_processes(reaper)
                 if any(child.slots.ready and not child.isolated for child in self._children):
                     health_file.beat()
@@ -130,7 +142,11 @@ def _chosen_jobs(app: App, names: Collection[str] | None) -> list[str]:
     known = app.definitions()
     if not known:
         raise UsageError("The app has no jobs; if they are in other modules, list those in App(include=[...])")
-    for name in names or ():
+    new_names = {definition.was: name for name, definition in known.items()}
+    names = [new_names.get(name, name) for name in names or ()]
+    for name in names:
         if name not in known:
             raise UsageError(f"There is no job {name!r}{did_you_mean(name, known)}")
-    return sorted(known.keys() & {*names, *map(finish_hook, names), DEAD_HOOK} if names else known)
+    if not names:
+        return sorted(known)
+    return sorted(known.keys() & {*names, *map(finish_hook, names), *map(failure_hook, names), DEAD_HOOK, PROBLEM_HOOK})

@@ -8,14 +8,15 @@ from typing import Any
 from cronfan import Job
 from cronfan.broker.consumer import Consumer, Delivery
 from cronfan.settings import Settings
-from cronfan.store.claims import Claim
+from cronfan.store.items.claims import Claim
 from cronfan_worker.liveness import Loop
 from cronfan_worker.policy import Prefetch
 from cronfan_worker.transports.interface import Claimer, Transport
 
 # Well inside RabbitMQ's 30-minute consumer time-out. A claimed item needs no message, since the rescuer covers it.
 HOLD_SECONDS = 600
-_RESUME_SECONDS = 0.1
+# After a pause, a job's messages are awaited for this long once the broker has confirmed its consumer, and in all.
+_RESUME_SECONDS, _LONGEST_RESUME_SECONDS = 0.1, 2.0
 
 
 class RabbitMQTransport(Transport):
@@ -26,6 +27,7 @@ class RabbitMQTransport(Transport):
         self._claimed: dict[str, dict[int, Delivery]] = {job.name: {} for job in jobs}
         """By job and item id. If a restore gives two claims one id, a message is merely acked early."""
         self._paused: set[str] = set()
+        self._paused_all = False
         self._resuming: set[str] = set()
         self._resumed_by = 0.0
         self._release_old_at = time.monotonic() + HOLD_SECONDS / 10
@@ -37,24 +39,26 @@ class RabbitMQTransport(Transport):
     def connected(self) -> bool:
         return self._consumer.connected
 
-    def waiting(self) -> Collection[str]:
+    def waiting(self, besides: Collection[str]) -> Collection[str]:
         now = time.monotonic()
         self._release_old_messages(now)
-        if self._paused:
-            self._resuming, self._paused, self._resumed_by = self._paused, set(), now + _RESUME_SECONDS
-            for job in self._resuming:
+        if resuming := self._paused.difference(besides):
+            self._paused -= resuming
+            if self._paused_all:
+                self._resuming, self._resumed_by, self._paused_all = resuming, now + _LONGEST_RESUME_SECONDS, False
+            for job in resuming:
                 self._consumer.set_prefetch(job, self._prefetches[job].size)
         # Without this wait, the job whose messages come back first would win every thread that comes free.
-        if now < self._resumed_by and not all(self._inboxes[job] for job in self._resuming):
+        if now < self._resumed_by and any(self._is_on_its_way(job, now) for job in self._resuming):
             return ()
         self._resumed_by = 0
-        return [job for job, inbox in self._inboxes.items() if inbox]
+        return [job for job, inbox in self._inboxes.items() if inbox and job not in besides]
 
     def take(self, job: str, limit: int, claim: Claimer) -> Claim:
         inbox, prefetch, claimed = self._inboxes[job], self._prefetches[job], self._claimed[job]
         offered = [inbox.popleft() for _ in range(min(limit + prefetch.extra, len(inbox)))]
         if offered:
-            prefetch.offered(len(offered), len({(delivery.subscription, delivery.tag) for delivery in offered}))
+            prefetch.offered(offered[-1].of)
         result = Claim()
         try:
             result = claim([delivery.item_id for delivery in offered])
@@ -78,9 +82,10 @@ class RabbitMQTransport(Transport):
         claimed = self._claimed[job]
         self._consumer.acknowledge(filter(None, (claimed.pop(item_id, None) for item_id in item_ids)))
 
-    def pause(self) -> None:
+    def pause(self, jobs: Collection[str]) -> None:
         self._release_old_messages(time.monotonic())
-        for job in [job for job, inbox in self._inboxes.items() if inbox]:
+        for job in [job for job in jobs if self._inboxes[job]]:
+            self._paused_all |= len(jobs) == len(self._inboxes)
             if job not in self._paused:
                 self._paused.add(job)
                 self._consumer.set_prefetch(job, 0)
@@ -88,6 +93,9 @@ class RabbitMQTransport(Transport):
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _is_on_its_way(self, job: str, now: float) -> bool:
+        return not self._inboxes[job] and now < self._consumer.consuming_since(job) + _RESUME_SECONDS
 
     def _apply_prefetch(self, job: str) -> None:
         size = self._prefetches[job].size

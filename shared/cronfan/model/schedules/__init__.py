@@ -2,6 +2,6 @@
 
 from cronfan.model.schedules.periods import Period
 from cronfan.model.schedules.timetable import Timetable
-from cronfan.model.schedules.zones import load_zone
+from cronfan.model.schedules.zones import chosen_zone, load_zone
 
-__all__ = ["Period", "Timetable", "load_zone"]
+__all__ = ["Period", "Timetable", "chosen_zone", "load_zone"]

@@ -1,12 +1,14 @@
 """Checking a cron string, rewriting the spellings that cronsim does not take, and putting it into words."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
 from cronfan.errors import ConfigError, did_you_mean
+from cronfan.model.schedules.cron_dialects import Foreign, interval_of_rate, recognise
 
 _MACROS = {
     "@yearly": "0 0 1 1 *",
@@ -63,10 +65,15 @@ def _parse(text: str) -> list[str]:
         raise ConfigError("is not a time: start such a program from your service manager")
     if text.startswith("@") and text.lower() not in _MACROS:
         raise ConfigError(f"is not a known macro{did_you_mean(text.lower(), _MACROS)}")
+    if interval := interval_of_rate(text):
+        raise ConfigError(f"is an EventBridge rate: write {interval}")
+    if foreign := recognise(text):
+        raise ConfigError(f"is {foreign.dialect}, not a cron string: {_in_cron(foreign)}")
     fields = _MACROS.get(text.lower(), text).upper().split()
     if len(fields) != 5:
         raise ConfigError(
             f"has the wrong number of fields: {len(fields)}, not 5 (minute, hour, day of month, month, day of week)"
+            + ("; if the first is for seconds, as in Spring, leave it out" if len(fields) == 6 else "")
         )
     # Sunday ends a range as day 7, unless it also starts it.
     fields[4] = re.sub(r"\b(MON|TUE|WED|THU|FRI|SAT|0?[1-6])-(SUN|0)\b", r"\1-7", fields[4])
@@ -80,6 +87,13 @@ def _parse(text: str) -> list[str]:
     return fields
 
 
+def _in_cron(foreign: Foreign) -> str:
+    with suppress(ConfigError):
+        if foreign.fields:
+            return f"write {' '.join(_parse(' '.join(foreign.fields)))!r}"
+    return "cron has five fields, with no seconds, years or W, and its Sunday is 0; for an interval, give a timedelta"
+
+
 def _check_term(position: int, term: str) -> None:
     if _accepted(position, term):
         return
@@ -90,6 +104,8 @@ def _check_term(position: int, term: str) -> None:
     first, dash, last = span.partition("-")
     if dash and _accepted(position, f"{last}-{first}"):
         raise ConfigError(f"has a range that wraps: write {first}-{highest},{lowest}-{last} in the {name}")
+    if term == "?":
+        raise ConfigError(f"has Quartz's '?' in the {name}: write '*', and count Sunday as 0")
     raise ConfigError(f"has a bad {name} {term!r}: it takes {lowest} to {highest}")
 
 

@@ -1,4 +1,4 @@
-"""A fixed interval, counted from the Unix epoch so that restarts never shift it."""
+"""A fixed interval, counted from the Unix epoch or another fixed time, so that restarts never shift it."""
 
 import itertools
 from collections.abc import Iterator
@@ -11,22 +11,23 @@ _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
 class IntervalTrigger(Trigger):
-    def __init__(self, seconds: int) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: int, anchor: datetime = _EPOCH) -> None:
+        self._seconds, self._anchor = seconds, anchor
         self._step = timedelta(seconds=seconds)
 
     def times(self, after: datetime) -> Iterator[datetime]:
-        return (_EPOCH + self._step * steps for steps in itertools.count(self._steps(after) + 1))
+        return (self._anchor + self._step * steps for steps in itertools.count(self._steps(after) + 1))
 
     def latest(self, until: datetime) -> datetime:
-        return _EPOCH + self._step * self._steps(until)
+        return self._anchor + self._step * self._steps(until)
 
     def count(self, after: datetime, until: datetime) -> int:
         return max(0, self._steps(until) - self._steps(after))
 
     def describe(self) -> str:
         unit, number = next((unit, self._seconds // size) for unit, size in _UNITS if self._seconds % size == 0)
-        return f"Every {unit}" if number == 1 else f"Every {number} {unit}s"
+        words = f"Every {unit}" if number == 1 else f"Every {number} {unit}s"
+        return words if self._anchor == _EPOCH else f"{words} from {self._anchor:%Y-%m-%d %H:%M:%S} UTC"
 
     def _steps(self, moment: datetime) -> int:
-        return (moment - _EPOCH) // self._step
+        return (moment - self._anchor) // self._step

@@ -1,16 +1,14 @@
-"""What cron and interval schedules have in common."""
+"""What all schedules have in common."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-
-from apscheduler.triggers.base import BaseTrigger
 
 INSTANT = timedelta(microseconds=1)
 
 
-class Trigger(BaseTrigger):  # type: ignore[misc]
-    """An APScheduler trigger that can also look back and count. Its times are in UTC."""
+class Trigger(ABC):
+    """A schedule's times, in UTC. They go on for ever, in both directions."""
 
     @abstractmethod
     def times(self, after: datetime) -> Iterator[datetime]:
@@ -22,11 +20,8 @@ class Trigger(BaseTrigger):  # type: ignore[misc]
 
     @abstractmethod
     def count(self, after: datetime, until: datetime) -> int:
-        """How many scheduled times lie in (after, until], without visiting each."""
+        """How many scheduled times lie in (after, until], if possible without visiting each."""
 
     @abstractmethod
     def describe(self) -> str:
         """The schedule in words."""
-
-    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
-        return next(self.times(previous_fire_time or now - INSTANT), None)

@@ -6,6 +6,17 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronfan.errors import ConfigError, did_you_mean
 
+# Files that lie among the zones, but whose content differs from machine to machine, or is no zone.
+_NOT_ZONES = ("localtime", "posixrules", "factory")
+
+
+def chosen_zone(name: str) -> ZoneInfo:
+    """A zone that a user names. It must mean the same on every machine."""
+    zone = load_zone(name)
+    if name.rpartition("/")[2].lower() in _NOT_ZONES:
+        raise ConfigError(f"timezone {name!r} depends on the machine: write an IANA name such as 'Europe/Prague'")
+    return zone
+
 
 def load_zone(name: str) -> ZoneInfo:
     try:

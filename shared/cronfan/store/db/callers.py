@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from cronfan.errors import SetupError, UsageError
+from cronfan.errors import KeyConflict, SetupError, UsageError
 from cronfan.store.db.database import Database
 from cronfan.store.db.engines import MissingDriver
 from cronfan.store.db.faults import is_missing_table
@@ -49,8 +49,7 @@ def callers_transaction(database: Database, session: Any, *, single_row: bool) -
         elif hasattr(session, "vendor"):
             sql = DjangoSql(session, database)
             sql.dialect.refuse_own_lock(None)
-            # Outside atomic() Django commits each statement, which would part an item from its outbox row.
-            with importlib.import_module("django.db.transaction").atomic(using=session.alias, savepoint=False):
+            with _atomic(session.alias):
                 yield sql
         else:
             tx = CallersTx(_connection_of(session), database)
@@ -61,6 +60,19 @@ def callers_transaction(database: Database, session: Any, *, single_row: bool) -
             raise
         where = "the database of this session" if session is not None else "CRONFAN_DATABASE_URL"
         raise SetupError(f"cronfan's tables are missing from {where}: run `cronfan migrate` on it") from error
+
+
+@contextmanager
+def _atomic(alias: str) -> Iterator[None]:
+    """Outside atomic() Django commits each statement, which would part an item from its outbox row."""
+    with importlib.import_module("django.db.transaction").atomic(using=alias, savepoint=False):
+        try:
+            yield
+            return
+        except KeyConflict as error:
+            conflict = error
+    # Out here, since Django rolls back the caller's whole transaction if an error leaves the block.
+    raise conflict
 
 
 def _schema_for(dialect_name: str, database: Database) -> str | None:

@@ -23,7 +23,7 @@ from cronfan.store.db.pooled import Pooled
 from cronfan.store.db.transaction import Clock, Tx
 from cronfan.store.dialects import dialect_named
 from cronfan.store.dialects.interface.connections import PoolUser
-from cronfan.store.dialects.interface.driver import Begin, Driver, Limits
+from cronfan.store.dialects.interface.driver import Begin, Limits, Peer
 
 log = logging.getLogger("cronfan.store")
 
@@ -57,7 +57,7 @@ class Database:
         self.outages = Outages()
         self._owner, self._create = owner, create
         usual = max(settings.lease_seconds, _SHORTEST_SECONDS) if owner else _COMMAND_SECONDS
-        self._usual_limits = self._limits_for(settings.database_timeout_seconds or usual)
+        self.usual_limits = self._limits_for(settings.database_timeout_seconds or usual)
         self._schema: str | None = None
         self._engines: dict[PoolUser, Engine] = {}
         self._pid = os.getpid()
@@ -87,7 +87,7 @@ class Database:
                 self._pid = os.getpid()
             if user not in self._engines:
                 create = self._create and not self._engines
-                pool = Pool(self.dialect, self.url, user, self._limits, self.outages, self._is_served, create=create)
+                pool = Pool(self.dialect, self.url, user, self._limits, self.outages, self.is_served, create=create)
                 self._engines[user] = pool.engine
             return self._engines[user]
 
@@ -105,7 +105,7 @@ class Database:
 
     def survey(self) -> AbstractContextManager[Tx]:
         """`read`, for the store functions that count items. They get more time."""
-        usual = self._usual_limits.answer
+        usual = self.usual_limits.answer
         return self._transaction(Begin.SURVEY, 2 * usual if self._owner else max(usual, _REPORT_SECONDS))
 
     def write(self, *, lock_wait: float | None = None) -> AbstractContextManager[Tx]:
@@ -144,8 +144,16 @@ class Database:
         """Try a write that changes nothing. False if the server refuses it, or the connection."""
         began = time.monotonic()
         with suppress(DBAPIError, CronfanError), self.write_once() as tx:
-            tx.rows("UPDATE cronfan_leader SET term = term WHERE id < 0")
+            tx.rows("UPDATE cronfan_lease SET term = term WHERE id < 0")
         return self.outages.last_refusal < began
+
+    def is_served(self, peer: Peer, limits: Limits) -> bool:
+        """Whether the server is still working on the statement of an app's connection."""
+        if not self._owner:
+            # Only a service's transactions carry the label by which the server can be asked about them.
+            return True
+        with self.timeout(limits.answer / 2), self.read() as tx:
+            return peer.is_served(tx, limits)
 
     def close(self) -> None:
         for engine in self._engines.values():
@@ -170,16 +178,16 @@ class Database:
         """
         while abandoned := self.outages.abandoned:
             try:
-                driver = abandoned.popleft()
+                peer = abandoned.popleft()
             except IndexError:
                 # Another thread has taken the last one.
                 return
             try:
                 with self._connect(Begin.READ) as connection, connection.begin():
-                    driver.end_on_server(Tx(connection, self.clock, False), self._usual_limits)
+                    peer.end_on_server(Tx(connection, self.clock, False), self.usual_limits)
             except (DBAPIError, CronfanError) as error:
                 if isinstance(error, CronfanError) or fault_of(error) in _OUTAGES:
-                    abandoned.append(driver)
+                    abandoned.append(peer)
                     raise
                 log.warning("Cannot end a broken connection on the server: %s", error.orig)
 
@@ -198,17 +206,10 @@ class Database:
         return connection
 
     def _limits(self) -> Limits:
-        return self._limits_for(seconds) if (seconds := _timeout.get()) else self._usual_limits
+        return self._limits_for(seconds) if (seconds := _timeout.get()) else self.usual_limits
 
     def _limits_for(self, seconds: float) -> Limits:
         # A frozen process loses its locks before its lease ends, so that its successor is not held up.
         idle = max(2, math.ceil(self.settings.lease_seconds * 2 / 3))
         # A service has other work to go on with, while a command can wait until a frozen process has lost its locks.
         return Limits(self._owner, seconds, seconds / 3 if self._owner else seconds * 2 / 3, idle)
-
-    def _is_served(self, driver: Driver, limits: Limits) -> bool:
-        if not self._owner:
-            # Only a service's transactions carry the label by which the server can be asked about them.
-            return True
-        with self.timeout(limits.answer / 2), self.read() as tx:
-            return driver.is_served(tx, limits)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from cronfan.errors import ConnectionLost
 from cronfan.model.item_states import Ending
 from cronfan.store.db.database import Database
+from cronfan.store.db.faults import Fault, causes, fault_of
 from cronfan.store.db.sessions import CompletionConflict
 
 PAUSE_SECONDS = 1.0
@@ -19,7 +20,7 @@ def ending_of(database: Database, error: BaseException, began: float, first_atte
     A handler can break its own connection, so interruptions are counted. A server that takes no writes would use
     up that count in moments, so the item is snoozed instead.
     """
-    if isinstance(error, CompletionConflict):
+    if isinstance(error, CompletionConflict) or Fault.OUTDATED_STATEMENT in map(fault_of, causes(error)):
         refused = True
     elif database.is_outage(error, since=began):
         refused = database.outages.last_refusal >= began

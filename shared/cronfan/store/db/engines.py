@@ -1,9 +1,11 @@
 """SQLAlchemy engines whose calls of the driver go through `Pooled`, and whose pools hold only sound connections."""
 
 import math
+import select
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -17,12 +19,12 @@ from cronfan.store.db.pooled import Pooled, ServedCheck
 from cronfan.store.db.watchdog import Wait
 from cronfan.store.dialects import Dialect
 from cronfan.store.dialects.interface.connections import PoolUser
-from cronfan.store.dialects.interface.driver import Begin, Driver, Limits
+from cronfan.store.dialects.interface.driver import Begin, Limits, Peer
 
-__all__ = ["Begin", "MissingDriver", "Outages", "Pool"]
+__all__ = ["PING_AFTER_SECONDS", "Begin", "MissingDriver", "Outages", "Pool"]
 
-# A service pings only a connection that has lain idle for this long, since a busy one would pay for every item.
-_PING_AFTER_SECONDS = 0.5
+# Only a connection that has lain idle for this long is pinged, since a busy one would pay for every item.
+PING_AFTER_SECONDS = 0.5
 _MODES = {PoolUser.CRONFAN: None, PoolUser.HANDLER: Begin.HANDLER, PoolUser.SOURCE: Begin.SCAN}
 
 
@@ -42,7 +44,7 @@ class Outages:
         """The server took no connection, or no write. Unlike a broken connection, that is not a handler's doing."""
         self.stale_before = -math.inf
         """Connections made before this may be silent, or lead to a server that has been demoted."""
-        self.abandoned: deque[Driver] = deque()
+        self.abandoned: deque[Peer] = deque()
         """A service's broken connections. The server may not have noticed, and then keeps their locks."""
 
     def note(self, *, refusal: bool, drop_connections: bool) -> None:
@@ -95,7 +97,11 @@ class Pool:
     def _connect(self, connect: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         limits = self._limits()
         try:
-            driver = self._dialect.connect(partial(connect, *arguments, **options), self._url, limits)
+            driver = self._dialect.connect(partial(connect, *arguments, **options), self._url, self._user, limits)
+            with ExitStack() as on_failure, Wait(driver, limits.connect):
+                on_failure.callback(driver.raw.close)
+                driver.check_arrival()
+                on_failure.pop_all()
         except Exception:
             self._outages.note(refusal=True, drop_connections=False)
             raise
@@ -116,7 +122,10 @@ class Pool:
             raise DisconnectionError("the database was replaced")
         if pooled.connected_at < self._outages.stale_before or pooled.driver.is_expired(idle):
             raise DisconnectionError("the connection is too old")
-        if pooled.driver.fileno() is not None and (idle > _PING_AFTER_SECONDS or not pooled.limits.owner):
+        if (descriptor := pooled.driver.fileno()) is None:
+            return
+        # A service tries again after an error. An app does not, so it also looks for a server's goodbye.
+        if idle > PING_AFTER_SECONDS or (not pooled.limits.owner and _is_readable(descriptor)):
             self._ping(pooled)
 
     def _ping(self, pooled: Pooled) -> None:
@@ -151,6 +160,12 @@ class Pool:
             return None
         cause = pooled.real_cause(error, fault)
         return None if cause is error else cause
+
+
+def _is_readable(descriptor: int) -> bool:
+    readable = select.poll()
+    readable.register(descriptor, select.POLLIN)
+    return bool(readable.poll(0))
 
 
 def _on_close(connection: Any, _record: object) -> None:

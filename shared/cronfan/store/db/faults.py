@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cronfan.model.exception_groups import decisive
 from cronfan.store.dialects import DIALECTS
 from cronfan.store.dialects.interface.driver import Fault
 
@@ -25,7 +26,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
     for _ in range(_LONGEST_CHAIN):
         if error is None:
             return
-        yield error
+        yield (error := decisive(error))
         error = error.__cause__ or error.__context__
 
 

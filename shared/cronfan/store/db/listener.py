@@ -27,7 +27,7 @@ def listen(database: Database, on_job: Callable[[str], object], stop: threading.
                 receive = database.dialect.listen(connection)
                 until = time.monotonic() + database.settings.lease_seconds
                 while not stop.is_set() and time.monotonic() < until:
-                    for job in receive(1):
+                    for job in receive(database.settings.lease_seconds / 5):
                         on_job(job)
 
     def run() -> None:

@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from cronfan.errors import UsageError
+from cronfan.model import statements
 from cronfan.store.db.watchdog import Wait
-from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits
+from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits, Pulse
 
 ServedCheck = Callable[[Driver, Limits], bool]
 
@@ -25,8 +26,8 @@ class Pooled:
         """Called around each statement of a handler."""
         self.setup = Wait(driver, limits.answer)
         self.aborted = False
-        self.pending_error: BaseException | None = None
-        """Raised in place of the next statement."""
+        self.has_written = False
+        """Whether a handler has sent a write in this transaction, after which it can reach no checkpoint."""
         self._last_error: BaseException | None = None
         self._pid = os.getpid()
         driver.raw.cronfan = self
@@ -38,7 +39,7 @@ class Pooled:
         return pooled
 
     def begin(self) -> None:
-        self.aborted, self._last_error = False, None
+        self.aborted, self._last_error, self.has_written = False, None, False
         with Wait(self.driver, self.limits.answer):
             self.driver.begin(self.mode, self.limits)
 
@@ -53,21 +54,23 @@ class Pooled:
             if statement.startswith(("ROLLBACK TO SAVEPOINT", "RELEASE SAVEPOINT")):
                 return
             raise UsageError("A forked process cannot use its parent's session; give it a connection of its own")
-        if error := self.pending_error:
-            self.pending_error = None
-            raise error
         if self.aborted and self._last_error:
             raise self._last_error
         if check := self.check_transaction:
             check()
+            self.has_written = self.has_written or statements.writes(statement)
         with self._wait():
             self.driver.execute(send, cursor, statement, parameters)
         if check:
             check()
 
-    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
+    def pulse(self) -> Pulse:
         with Wait(self.driver, self.limits.answer):
-            return self.driver.finds_a_row(sql, parameters)
+            return self.driver.pulse()
+
+    def read_names(self, sql: str) -> list[str]:
+        with Wait(self.driver, self.limits.answer):
+            return self.driver.read_names(sql, self.limits)
 
     def commit(self) -> None:
         with self._wait():

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy.exc import DBAPIError
 
-from cronfan.errors import SetupError
+from cronfan.errors import ConfigError, SetupError
 from cronfan.settings import Settings
 from cronfan.store.db.database import Database
 
@@ -25,21 +25,21 @@ def scratch_space(settings: Settings, name: str) -> Iterator[str]:
             except DBAPIError as error:
                 raise SetupError(f"Cannot create {server.dialect.scratch_title} on this server: {error.orig}") from None
         try:
-            _check_arrival(settings.model_copy(update={"database_url": url}), name)
+            _check_arrival(settings.model_copy(update={"database_url": url}))
             yield url
         finally:
             with server.read() as tx:
                 server.dialect.drop_scratch(tx, name)
 
 
-def _check_arrival(settings: Settings, name: str) -> None:
-    """A pooler refuses the search path or, worse, drops it, and the tables would land among the real ones."""
+def _check_arrival(settings: Settings) -> None:
+    """A pooler refuses the search path, or drops it."""
     try:
         with closing(Database(settings)) as database, database.read() as tx:
-            arrived = database.dialect.check_scratch(tx, name)
-    except DBAPIError as error:
-        if "startup parameter" not in str(error.orig):
+            tx.rows("SELECT 1")
+    except (ConfigError, DBAPIError) as error:
+        if isinstance(error, DBAPIError) and "startup parameter" not in str(error.orig):
             raise
-        arrived = False
-    if not arrived:
-        raise SetupError("A private schema cannot be used through a pooler such as PgBouncer; connect to PostgreSQL")
+        raise SetupError(
+            "A private schema cannot be used through a pooler such as PgBouncer; connect to PostgreSQL"
+        ) from None

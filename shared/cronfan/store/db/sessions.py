@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,13 +11,14 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
 
 from cronfan.errors import CronfanError, Reject, UsageError
+from cronfan.store.db import session_factories
 from cronfan.store.db.database import Database
 from cronfan.store.db.faults import Fault, fault_of
 from cronfan.store.db.pooled import Pooled
+from cronfan.store.db.session_factories import SessionFactory
 from cronfan.store.db.transaction import Tx, in_schema
 from cronfan.store.dialects.interface.driver import Begin
-
-SessionFactory = Callable[..., Session]
+from cronfan.store.dialects.interface.queries import Statement
 
 _GUARD = "cronfan_guard"
 # After this long with the only write lock, a handler pauses, so that those who poll for the lock get a turn.
@@ -38,16 +39,14 @@ class CompletionConflict(CronfanError):
 
 
 class _CompletionTx(Tx):
-    """The end of a handler's transaction. It comes once per item, so its statement goes straight to the driver."""
+    defers = True
 
-    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
-        pooled = Pooled.of(self.connection.connection)
-        try:
-            return pooled.finds_a_row(in_schema(sql, self.schema), parameters)
-        except self.connection.dialect.loaded_dbapi.Error as error:
-            pooled.pending_error = error
-        # SQLAlchemy now meets that error, and handles it like any other.
-        return super().finds_a_row(sql, parameters)
+    def defer(self, sql: str, parameters: Mapping[str, Any]) -> None:
+        Pooled.of(self.connection.connection).driver.defer(in_schema(sql, self.schema), parameters)
+
+    def attempt(self, statements: Sequence[Statement], otherwise: Callable[[], None]) -> None:
+        placed = [(in_schema(sql, self.schema), parameters) for sql, parameters in statements]
+        Pooled.of(self.connection.connection).driver.attempt(placed, otherwise)
 
 
 class HandlerSession:
@@ -69,16 +68,21 @@ class HandlerSession:
         self._locked_at = math.inf
 
     def get(self) -> Session:
+        session = self.without_waiting()
+        if self._locked_at == math.inf and not self._database.dialect.concurrent_writers:
+            with self._lock_wait():
+                session.connection()
+            self._locked_at = time.monotonic()
+        return session
+
+    def without_waiting(self) -> Session:
+        """For the event loop. The write lock is left to the next `get`, or to the first statement."""
         if self.opened is None:
             session = _open(self._database, self._factory, Begin.HANDLER)
             session.info[_GUARD] = self
             # Leaving `with ctx.session:` would drop the writes without a word, and the item would still be done.
             vars(session)["close"] = lambda: None
-            if not self._database.dialect.concurrent_writers:
-                with self._lock_wait():
-                    session.connection()
-                self._locked_at = time.monotonic()
-            self.opened = session
+            self.opened, self._locked_at = session, math.inf
         return self.opened
 
     def commit(self, complete: Callable[[Tx], bool]) -> bool | None:
@@ -94,16 +98,54 @@ class HandlerSession:
             return None
         connection, database = session.connection(), self._database
         try:
-            Pooled.of(connection.connection).take_over()
+            (pooled := Pooled.of(connection.connection)).take_over()
             if not complete(_CompletionTx(connection, database.clock, database.settings.notify, database.schema)):
                 return False
+            pooled.driver.hand_back()
             del session.info[_GUARD]
             session.commit()
         except DBAPIError as error:
+            if fault_of(error) is Fault.CLAIM_LOST:
+                return False
             if fault_of(error) in (Fault.CONFLICT, Fault.LOCK_TIMEOUT):
                 raise CompletionConflict(str(error.orig)) from error
             raise
         return True
+
+    def commit_and_go_on(self, work: Callable[[Tx], bool]) -> bool | None:
+        """`commit`, for a checkpoint. The handler keeps its session, and the objects that it has loaded."""
+        if (session := self.opened) is None:
+            return None
+        try:
+            committed = self.commit(work)
+        finally:
+            session.info[_GUARD] = self
+        if committed is False:
+            session.rollback()
+        self._locked_at = math.inf
+        return committed
+
+    def roll_back_and_go_on(self) -> None:
+        if self.opened is not None:
+            self._check_transaction()
+            self.opened.rollback()
+            self._locked_at = math.inf
+
+    def within(self, work: Callable[[Tx], bool]) -> bool | None:
+        if self.opened is None or not self.opened.in_transaction():
+            return None
+        return work(Tx(self.opened.connection(), self._database.clock, False, self._database.schema))
+
+    def has_writes(self) -> bool:
+        if (session := self.opened) is None:
+            return False
+        if session.new or session.deleted or any(map(session.is_modified, session.dirty)):
+            return True
+        pooled = self._pooled
+        return pooled is not None and pooled.check_transaction == self._check_transaction and pooled.has_written
+
+    def is_nested(self) -> bool:
+        return self.opened is not None and self.opened.in_nested_transaction()
 
     def discard(self) -> None:
         """Roll back whatever has not been committed. The next `get` opens a new session."""
@@ -153,7 +195,10 @@ def plain_session(database: Database) -> Session:
 
 
 def _open(database: Database, factory: SessionFactory, mode: Begin) -> Session:
-    """A session of the app's own kind, but on cronfan's database, whatever the factory binds it to."""
+    """A session of the app's own kind, but on cronfan's connections."""
+    # The test kit has checked as much as it can without reaching the app's real database.
+    if not database.clock:
+        session_factories.check(factory, database)
     session = factory(binds={}) if isinstance(factory, sessionmaker) else factory()
     session.bind = database.engine(mode)
     return session

@@ -12,6 +12,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from cronfan.store.dialects import Dialect, dialect_named
+from cronfan.store.dialects.interface.queries import Merge, Statement
 from cronfan.store.types import UtcTime, as_utc
 
 Clock = Callable[[], datetime]
@@ -28,7 +29,10 @@ class _Now(FunctionElement[datetime]):
 
 @compiles(_Now)
 def _compile_now(now: _Now, compiler: SQLCompiler, **options: Any) -> str:
-    given, servers = compiler.process(now.clauses, **options), dialect_named(compiler.dialect.name).now_function
+    servers = dialect_named(compiler.dialect.name).now_function
+    if seconds := options.get("seconds_ahead"):
+        return f"({servers} + INTERVAL '{seconds}' SECOND)"
+    given = compiler.process(now.clauses, **options)
     return f"coalesce({given}, {servers})" if servers else given
 
 
@@ -65,6 +69,8 @@ def from_row(kind: type[Record], row: Any, /, **converted: Any) -> Record:
 class Sql:
     """Runs plain SQL with `:name` parameters. That is all that storing items needs from a caller's connection."""
 
+    defers = False
+
     def __init__(self, dialect: Dialect, clock: Clock | None, notify: bool, schema: str | None) -> None:
         self.dialect, self.schema = dialect, schema
         self.notify = notify and dialect.notifies
@@ -74,8 +80,11 @@ class Sql:
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
         raise NotImplementedError
 
-    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
-        return bool(self.rows(sql, parameters))
+    def defer(self, sql: str, parameters: Mapping[str, Any]) -> None:
+        self.rows(sql, parameters)
+
+    def attempt(self, statements: Sequence[Statement], otherwise: Callable[[], None]) -> None:
+        otherwise()
 
     @property
     def set_time(self) -> datetime | None:
@@ -141,10 +150,15 @@ class Tx(Sql):
         sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({values}) {ending}"
         self.execute(_statement(sql, self.schema), rows)
 
-    def wake(self, job: str) -> None:
-        """On commit, tell whoever listens that the job has outbox rows."""
+    def upsert(self, table: Table, rows: list[dict[str, Any]], merge: Merge) -> None:
+        """Insert the rows in this order, but merge each into the row that already has its primary key, if any."""
+        if rows:
+            self.execute(*self.dialect.upsert(table, rows, merge))
+
+    def wake(self, *jobs: str) -> None:
+        """On commit, tell whoever listens that the jobs have outbox rows."""
         if self.notify:
-            self.dialect.wake(self, job)
+            self.dialect.wake(self, jobs)
 
     def evict(self, owner: int) -> None:
         """End the open transactions of a process that was given up, so that its locks go."""

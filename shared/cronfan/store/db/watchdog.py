@@ -13,11 +13,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from cronfan.store.dialects.interface.driver import Driver
+from cronfan.store.dialects.interface.driver import Peer
 
 log = logging.getLogger("cronfan.store")
 
 _TICK_SECONDS = 0.2
+_IDLE_TICK_SECONDS = 1
 
 
 class Wait:
@@ -27,13 +28,15 @@ class Wait:
     server is still working on it.
     """
 
-    def __init__(self, driver: Driver, seconds: float, is_served: Callable[[], bool] | None = None) -> None:
-        self._driver, self._seconds, self._is_served = driver, seconds, is_served
+    def __init__(self, peer: Peer, seconds: float, is_served: Callable[[], bool] | None = None) -> None:
+        self._peer, self._seconds, self._is_served = peer, seconds, is_served
         # Counted in ticks, not by the clock, so that a process which was frozen first reads the answers that it has.
-        self._left = seconds + _TICK_SECONDS
+        self._left = seconds
         self._asking = False
+        self._began = 0.0
 
     def begin(self) -> None:
+        self._began = time.monotonic()
         _waits.add(self)
         if not _started:
             _start()
@@ -43,8 +46,8 @@ class Wait:
 
     __enter__, __exit__ = begin, end
 
-    def tick(self) -> None:
-        self._left -= _TICK_SECONDS
+    def tick(self, seconds: float) -> None:
+        self._left -= min(seconds, time.monotonic() - self._began)
         if self._left > 0 or self._asking:
             return
         if self._is_served is None:
@@ -66,7 +69,7 @@ class Wait:
     def _cut(self) -> None:
         # The driver raises if it has just closed the connection itself.
         with suppress(Exception):
-            if self in _waits and (descriptor := self._driver.fileno()) is not None:
+            if self in _waits and (descriptor := self._peer.fileno()) is not None:
                 with socket.socket(fileno=os.dup(descriptor)) as duplicate:
                     # First, so that the cause stands before the error that it brings.
                     log.warning("Closed a connection on which the database has not answered for %.3g s", self._seconds)
@@ -89,11 +92,11 @@ def _start() -> None:
 
 def _watch() -> None:
     while True:
-        time.sleep(_TICK_SECONDS)
+        time.sleep(seconds := _TICK_SECONDS if _waits else _IDLE_TICK_SECONDS)
         for wait in _waits.copy():
             # Raised if no thread can be started just now.
             with suppress(RuntimeError):
-                wait.tick()
+                wait.tick(seconds)
 
 
 def _forget_parent() -> None:

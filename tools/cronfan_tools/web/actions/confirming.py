@@ -6,14 +6,15 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy.exc import IntegrityError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from cronfan.store import spent
+from cronfan.store.cluster import nonces
 from cronfan_tools.web.visit import Visit
 
 log = logging.getLogger("cronfan.web")
@@ -37,10 +38,16 @@ class Proposal:
     """The labels and addresses of other previews. Nothing on a preview can be edited, so it cannot go out of date."""
     remark: str = ""
     """For figures that move all the time, and so are not part of what is confirmed."""
+    template: str = "confirm"
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """For a template that shows more than sentences."""
+    confirmed: str = ""
+    """Whatever else must not change between the preview and the click."""
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(ascii((self.question, list(self.effects), self.button)).encode()).hexdigest()[:16]
+        shown = self.question, list(self.effects), self.button, self.confirmed
+        return hashlib.sha256(ascii(shown).encode()).hexdigest()[:16]
 
 
 Action = Callable[[Visit], Proposal | Response]
@@ -51,7 +58,8 @@ def preview(action: Action, visit: Visit) -> Response:
     proposal = action(visit)
     if isinstance(proposal, Response):
         return proposal
-    return visit.page("confirm", proposal=proposal, back=_back(visit, proposal), once=secrets.token_hex(16))
+    back, once = _back(visit, proposal), secrets.token_hex(16)
+    return visit.page(proposal.template, proposal=proposal, back=back, once=once, **proposal.details)
 
 
 def confirm(action: Action, visit: Visit) -> Response:
@@ -59,7 +67,7 @@ def confirm(action: Action, visit: Visit) -> Response:
     if not re.fullmatch(r"[0-9a-f]{32}", once):
         raise HTTPException(400, "This form is damaged. Reload and try again.")
     try:
-        database.transact(lambda tx: spent.spend(tx, once))
+        database.transact(lambda tx: nonces.spend(tx, once))
     except IntegrityError:
         return _first_answer(visit, once)
     answer = None
@@ -80,8 +88,8 @@ def confirm(action: Action, visit: Visit) -> Response:
     finally:
         with database.write() as tx:
             if answer:
-                spent.set_answer(tx, once, json.dumps(answer))
-            spent.forget(tx, None if answer else once)
+                nonces.set_answer(tx, once, json.dumps(answer))
+            nonces.forget(tx, None if answer else once)
 
 
 def _first_answer(visit: Visit, once: str) -> Response:
@@ -89,7 +97,7 @@ def _first_answer(visit: Visit, once: str) -> Response:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         with visit.app.database.read() as tx:
-            answer = spent.answer_to(tx, once)
+            answer = nonces.answer_to(tx, once)
         if answer:
             return visit.redirect(*json.loads(answer))
         if answer is None:

@@ -25,8 +25,10 @@ def run_now(visit: Visit) -> Proposal | Response:
         # The default moves with time, so the preview's address names the period.
         return visit.redirect(visit.with_query(period=period))
 
+    early = controls.too_early(visit.app, job.name, period)
+
     def carry_out() -> str:
-        started = controls.run(visit.app, job.name, period, extra=extra, by=visit.actor)
+        started = controls.run(visit.app, job.name, period, extra=extra, force=bool(early), by=visit.actor)
         return f"Created the run for {started.period}." if started.created else f"{period} has its run already."
 
     choices, home = [("Choose another period", visit.with_query(edit="yes", extra=None))], visit.url("jobs", job.name)
@@ -38,7 +40,7 @@ def run_now(visit: Visit) -> Proposal | Response:
     effects = ["Its items are handled as soon as it starts, and the jobs that follow this one get the period too."]
     if extra:
         effects.insert(0, "Every item is handled again, under a new idempotency key. This can charge or mail twice.")
-    effects += filter(None, [controls.too_early(visit.app, job.name, period)])
+    effects += [early] if early else []
     effects += ["The job is paused, so the run waits until it is resumed."] if job.paused else []
     question = f"Run {job.name} for {period}{' once more' if extra else ''}?"
     return Proposal(question, effects, "Run once more" if extra else "Run now", carry_out, home, extra, choices)

@@ -1,5 +1,6 @@
 """Pausing and resuming jobs, and retrying and cancelling their items."""
 
+import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
@@ -11,8 +12,10 @@ from cronfan.model.item_states import ItemState
 from cronfan.model.problems import Kind
 from cronfan.model.run_states import RunState
 from cronfan_tools.web.actions.confirming import Proposal
-from cronfan_tools.web.visit import Visit
+from cronfan_tools.web.visit import PAGE, Visit
 from cronfan_tools.wording import counted, listed
+
+_MOST_NAMED = 2000
 
 
 def pause(visit: Visit) -> Proposal:
@@ -61,39 +64,49 @@ def resume(visit: Visit) -> Proposal:
 def retry(visit: Visit) -> Proposal:
     chosen = selection(visit)
     state = ItemState.CANCELLED if visit.query("state") == "cancelled" else ItemState.DEAD
-    seen = repairs.retry(visit.app, chosen, state=state, dry_run=True)
+    refresh = visit.query("refresh") is not None
+    seen = repairs.retry(visit.app, chosen, state=state, refresh=refresh, dry_run=True)
 
     def carry_out() -> str:
-        done = repairs.retry(visit.app, chosen, state=state, by=visit.actor)
+        done = repairs.retry(visit.app, chosen, state=state, refresh=refresh, by=visit.actor)
         resumed = f" Resumed {counted(len(done.periods), 'run')}." if done.periods else ""
         return f"Queued {counted(done.items, 'item')} again.{resumed}"
 
     effects = [*_picked(visit, chosen), "Each gets a fresh set of attempts."] if seen.items else []
+    effects += named_items(visit, chosen, state)
+    if refresh:
+        effects.append("Their payloads are read again, as are those that no worker fits. Idempotency keys stay.")
     if seen.periods:
         effects.append(f"The source goes on from where it stopped, for {listed(seen.periods)}.")
     if followers := _followers(visit, each=True) + _followers(visit, each=False):
         effects.append(f"What succeeds goes on to {listed(followers)}.")
     if visit.jobs.get(chosen.job) and visit.job.paused:
         effects.append("The job is paused, so nothing starts until it is resumed.")
-    what = counted(seen.items, f"{state} item") if seen.items or not seen.periods else "the source"
+    what = (
+        counted(seen.items, "item" if refresh else f"{state} item") if seen.items or not seen.periods else "the source"
+    )
     button = f"Retry {what}" if seen.items or seen.periods or seen.running else None
     return Proposal(f"Retry {what}?", effects, button, carry_out, home_of(visit, chosen))
 
 
 def cancel(visit: Visit) -> Proposal:
-    chosen, stop = selection(visit), visit.query("running") is not None
+    chosen, kill = selection(visit), visit.query("kill") is not None
+    stop = kill or visit.query("running") is not None
     # An error group is its dead items; those that met the same error and have attempts left go on.
     by_error = any(part is not None for part in (chosen.exact_error, chosen.like, chosen.error))
     state = ItemState.DEAD if by_error else None
     seen = repairs.cancel(visit.app, chosen, state=state, running=stop, dry_run=True)
 
     def carry_out() -> str:
-        done = repairs.cancel(visit.app, chosen, state=state, running=stop, by=visit.actor)
+        done = repairs.cancel(visit.app, chosen, state=state, running=stop, kill=kill, by=visit.actor)
         runs = f" and {counted(len(done.periods), 'run')}" if done.periods else ""
         told = f" Told {counted(done.running, 'running item')} to stop." if stop else ""
+        if kill:
+            return f"Ending the process of {counted(done.running, 'running item')}."
         return f"Cancelled {counted(done.items, 'item')}{runs}.{told}"
 
     effects, remark, choices = list(_picked(visit, chosen)), "", []
+    effects += named_items(visit, chosen, ItemState.QUEUED, ItemState.RUNNING, ItemState.DEAD)
     if seen.periods:
         question = f"Cancel the run for {listed(seen.periods)}?"
         effects += _of_cancelling_a_run(visit, chosen)
@@ -103,15 +116,27 @@ def cancel(visit: Visit) -> Proposal:
     else:
         question = f"{'Stop' if stop else 'Cancel'} {counted(seen.items + seen.running, 'item')}?"
         effects += _of_cancelling_dead_items(visit, chosen)
-    if stop:
+    if kill:
+        question = f"End the process of {counted(seen.running, 'running item')}?"
         effects.append(
-            "A handler that is running is stopped, and its writes through `ctx.session` are rolled back. "
-            "What it has already done elsewhere stays done."
+            "The worker process is killed and replaced, so no `finally` block runs. "
+            "The other items in it start again from the top."
         )
+    elif stop:
+        effects.append(
+            "An async handler or a command is stopped. A `def` handler is asked to, and runs on until it looks at "
+            "`ctx.cancelled`; its item's page can then end its process."
+        )
+    if stop:
+        effects.append("Its writes through `ctx.session` are rolled back. What it has done elsewhere stays done.")
     elif seen.periods or seen.running:
         effects.append("Items that are running finish, but never retry.")
     effects.append("Cancelled items can be retried until they are pruned.")
-    button = f"Yes, {'stop' if stop else 'cancel'}" if seen.items or seen.periods or seen.running else None
+    button = (
+        f"Yes, {'end it' if kill else 'stop' if stop else 'cancel'}"
+        if seen.items or seen.periods or seen.running
+        else None
+    )
     return Proposal(question, effects, button, carry_out, home_of(visit, chosen), True, choices, remark)
 
 
@@ -121,6 +146,8 @@ def selection(visit: Visit) -> Selection:
     chosen = Selection(
         visit.job_name,
         visit.period,
+        tuple(keys.split("\n")) if (keys := visit.query("keys")) else None,
+        ids=ticked_ids(visit),
         error=visit.query("text"),
         exact_error=error and unquote(error),
         item_id=visit.whole_number("item"),
@@ -130,6 +157,30 @@ def selection(visit: Visit) -> Selection:
     if chosen == Selection(visit.job_name) and not visit.query("all"):
         raise UsageError("Name a run, an item or an error")
     return chosen
+
+
+def ticked_ids(visit: Visit) -> tuple[int, ...] | None:
+    if (ids := visit.query("items")) and not re.fullmatch(rf"[0-9]{{1,18}}( [0-9]{{1,18}}){{0,{PAGE}}}", ids):
+        raise UsageError("These are no items of one page. Tick them again")
+    return tuple(map(int, ids.split())) if ids else None
+
+
+def named_items(visit: Visit, chosen: Selection, *states: ItemState) -> Iterator[str]:
+    """Which of the ticked or pasted items an action reaches, if it takes those in these states."""
+    if chosen.ids is None and chosen.key is None:
+        return
+    found = reports.items(visit.app, chosen, limit=_MOST_NAMED)[::-1]
+    if reached := list(dict.fromkeys(item.key for item in found if item.state in states)):
+        yield f"The keys are {_some(reached)}."
+    if periods := sorted({item.period for item in found if item.state in states and item.period}):
+        yield f"They are in {listed(periods)}."
+    named = dict.fromkeys(chosen.key or [item.key for item in found])
+    if len(found) < _MOST_NAMED and (left_out := [key for key in named if key not in reached]):
+        yield f"Left out, with no {' or '.join(states)} item: {_some(left_out)}."
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:PAGE]) + (f" and {len(keys) - PAGE:,} more" if len(keys) > PAGE else "")
 
 
 def home_of(visit: Visit, chosen: Selection) -> str:
@@ -179,7 +230,7 @@ def _followers(visit: Visit, *, each: bool) -> list[str]:
         fed += [name for name, definition in visit.definitions.items() if definition.each == parent and name not in fed]
     if each:
         return fed[1:]
-    return sorted(name for name, definition in visit.definitions.items() if set(definition.waits_for) & set(fed))
+    return sorted(name for name, definition in visit.definitions.items() if set(definition.after) & set(fed))
 
 
 def _span(gap: Gap) -> str:

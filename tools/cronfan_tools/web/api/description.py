@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
 from cronfan_tools.web.api.errors import MEANINGS, Refusal
-from cronfan_tools.web.api.operations import OPERATIONS, Operation, enqueue
+from cronfan_tools.web.api.operations import CREATING, OPERATIONS, Operation
 
 _ONLY_FOR_CHANGES = (403, 413, 415)
 
@@ -44,16 +44,17 @@ def _describe(operation: Operation, schemas: dict[str, Any], refusal: Any, share
         # A query has no way to say null, which is the last choice of an optional field.
         parameters.append({"name": name, "in": "query", "schema": schema.get("anyOf", [schema])[0]})
     responses = {"200": {"description": "Done.", **_content(answer)}}
-    if operation.function is enqueue:
-        responses["201"] = {"description": "A key was new.", **_content(answer)}
+    if operation.function in CREATING:
+        responses["201"] = {"description": "A key or signal was new.", **_content(answer)}
     for code, meaning in MEANINGS.items():
         if body or code not in _ONLY_FOR_CHANGES:
             responses[str(code)] = {"description": meaning, **_content(refusal)}
+    needs_body = body and (operation.function in CREATING or "required" in _resolved(body, shared))
     return {
         "operationId": operation.function.__name__,
         "summary": inspect.getdoc(operation.function),
         "parameters": parameters,
-        **({"requestBody": {"required": "required" in _resolved(body, shared), **_content(body)}} if body else {}),
+        **({"requestBody": {"required": needs_body, **_content(body)}} if body else {}),
         "responses": responses,
     }
 

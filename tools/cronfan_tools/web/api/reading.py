@@ -9,12 +9,14 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 from starlette.requests import Request
 
+from cronfan.model.json_text import read_json
 from cronfan_tools.web.api import requests
 from cronfan_tools.web.api.errors import Refusal
 from cronfan_tools.web.api.operations import Operation
 
 MOST_BODY_BYTES = 8 * 2**20
 _FIRST_LOOK_BYTES = 2**14
+_NO_BODY = object()
 
 
 async def read_arguments(operation: Operation, request: Request) -> dict[str, Any]:
@@ -29,8 +31,12 @@ async def read_arguments(operation: Operation, request: Request) -> dict[str, An
     if "body" in types:
         body, kind = await _json_body(request), types["body"]
         if kind == requests.NewItem | requests.NewItems:
+            if body is _NO_BODY:
+                raise Refusal(400, 'The body is empty. Send the item, as in {"payload": 7}, or {} if it has no payload')
             kind = requests.NewItems if isinstance(body, list) else requests.NewItem
-        arguments["body"] = _checked(kind, body, strict=True)
+        elif kind is requests.Signal and body is _NO_BODY:
+            raise Refusal(400, 'The body is empty. Send it as in {"payload": 7}, or {} if the signal has no payload')
+        arguments["body"] = _checked(kind, {} if body is _NO_BODY else body, strict=True)
     return arguments
 
 
@@ -49,11 +55,13 @@ async def _json_body(request: Request) -> Any:
             with suppress(ValueError):
                 _check_lengths(from_json(body, allow_partial=True))
     if not body:
-        return {}
+        return _NO_BODY
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "Send the body with Content-Type: application/json")
     try:
-        return _check_lengths(from_json(body.decode("utf-8-sig"), allow_inf_nan=False))
+        # This reading refuses what Python's lets pass, such as NaN, but it rounds the numbers.
+        _check_lengths(from_json(text := body.decode("utf-8-sig"), allow_inf_nan=False))
+        return read_json(text)
     except ValueError as error:
         raise Refusal(400, f"The body is not JSON in UTF-8: {error}") from None
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from cronfan.durations import LONGEST_SECONDS
+from cronfan.model.enqueue_rules import OnConflict
 from cronfan.model.item_states import ItemState
 from cronfan.sources import MAX_KEY_BYTES, key_text
 
@@ -47,6 +48,8 @@ class NewItem(Request):
     group: Key | None = None
     delay: Annotated[float, Field(ge=0, le=LONGEST_SECONDS)] | None = Field(None, description="In seconds.")
     again: bool = False
+    on_conflict: OnConflict = Field("error", description="A known key with another payload is a 409, or is ignored.")
+    by: Words = Field("api", description="The name for the audit trail, which records `again`.")
 
 
 NewItems = Annotated[list[NewItem], Field(max_length=MOST_IN_A_LIST)]
@@ -56,6 +59,12 @@ class Change(Request):
     by: Words = Field("api", description="The name for the audit trail.")
 
 
+class Signal(Change):
+    payload: Any = None
+    replace: bool = Field(False, description="Mend the payload of a signal that was sent.")
+    on_conflict: OnConflict = Field("error", description="A known name with another payload is a 409, or is ignored.")
+
+
 class Rehearsable(Change):
     dry_run: bool = False
 
@@ -63,6 +72,7 @@ class Rehearsable(Change):
 class Run(Change):
     period: Text | None = None
     extra: bool = False
+    force: bool = Field(False, description="Run a period that is not due yet, in place of its scheduled run.")
 
 
 class Backfill(Rehearsable):
@@ -80,18 +90,26 @@ class Filters(Rehearsable):
 
 class Retry(Filters):
     state: Literal["dead", "cancelled"] = "dead"
+    refresh: bool = False
 
 
 class Cancel(Filters):
     state: Literal["queued", "dead"] | None = None
     all: bool = False
     running: bool = False
+    kill: bool = False
 
 
 class Redo(Filters):
+    refresh: bool | None = None
     stale: bool = False
     all: bool = False
     followers: Literal["all", "none"] | Annotated[list[Text], Field(max_length=MOST_IN_A_LIST)] | None = None
+
+
+class Erase(Rehearsable):
+    keys: Annotated[list[Key], Field(min_length=1, max_length=MOST_IN_A_LIST)] | None = None
+    group: Key | None = None
 
 
 class Rescan(Rehearsable):
@@ -100,6 +118,10 @@ class Rescan(Rehearsable):
 
 class Resume(Rehearsable):
     skip_missed: bool = False
+
+
+class Approve(Rehearsable):
+    period: Text | None = None
 
 
 class Dismiss(Change):

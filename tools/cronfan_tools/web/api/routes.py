@@ -1,6 +1,5 @@
 """The API's addresses, and the checks that stand before each of them."""
 
-import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -15,18 +14,20 @@ from starlette.routing import Route, request_response
 from starlette.types import Receive, Scope, Send
 
 from cronfan.admin.reports import plain
-from cronfan.errors import ConfigError, CronfanError, InvalidItem, NotFound, UsageError
-from cronfan.model.text import redact
+from cronfan.errors import ConfigError, CronfanError, InvalidItem, KeyConflict, NotFound, UsageError
+from cronfan.model.json_text import write_json
+from cronfan.model.masking import redact
 from cronfan_tools.web.api.description import description
 from cronfan_tools.web.api.errors import Refusal
-from cronfan_tools.web.api.operations import OPERATIONS, Operation, enqueue
+from cronfan_tools.web.api.operations import CREATING, OPERATIONS, Operation
 from cronfan_tools.web.api.reading import read_arguments
+from cronfan_tools.web.guard import Role
 from cronfan_tools.web.visit import Site
 
 PREFIX = "/api/v1"
 View = Callable[[Site, Request], Awaitable[Response]]
 
-_STATUSES = {NotFound: 404, InvalidItem: 400, UsageError: 409, ConfigError: 409, CronfanError: 503}
+_STATUSES = {NotFound: 404, KeyConflict: 409, InvalidItem: 400, UsageError: 409, ConfigError: 409, CronfanError: 503}
 
 
 def api_routes(site: Site) -> list[Route]:
@@ -67,12 +68,15 @@ class _Endpoint:
         guard = self._site.guard
         guard.check_host(request)
         # The dashboard's cookie is not enough, or a page of another site could have a browser send it.
-        if guard.has_token and not guard.has_bearer(request):
+        role = guard.role_of_bearer(request)
+        if guard.has_token and role is None:
             raise Refusal(401, "Send the token, as in Authorization: Bearer <token>")
         if not self._views:
             raise Refusal(404, f"There is no such route; {PREFIX}/openapi.json lists them")
         if request.method not in self._views:
             raise Refusal(405, f"This route takes {' and '.join(self._views)}")
+        if request.method != "GET" and role is Role.VIEWER:
+            raise Refusal(403, "This token only reads")
         if request.method == "POST" and guard.read_only:
             raise Refusal(403, "This server is read-only")
         if request.method == "POST" and not guard.has_token:
@@ -85,7 +89,7 @@ async def _carry_out(operation: Operation, site: Site, request: Request) -> Resp
 
     def answer() -> Response:
         done = operation.function(site.app, **arguments)
-        if operation.function is enqueue:
+        if operation.function in CREATING:
             return _json(
                 done, 201 if any(each.created for each in (done if isinstance(done, list) else [done])) else 200
             )
@@ -102,4 +106,4 @@ async def _description(_: Site, request: Request) -> Response:
 
 def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **(headers or {})}
-    return Response(json.dumps(plain(value)), status, headers, "application/json")
+    return Response(write_json(plain(value)), status, headers, "application/json")

@@ -7,6 +7,7 @@ const main = document.querySelector("main");
 const toggle = document.getElementById("live");
 const offline = document.getElementById("offline");
 let paused = false;
+document.documentElement.classList.add("scripted");
 
 // Patching in place keeps the scroll position, and a selection of any text that has not changed.
 function patch(old, fresh, held) {
@@ -77,9 +78,19 @@ if (main.hasAttribute("data-live")) {
 
 document.addEventListener("keydown", (event) => {
   const find = document.getElementById("find");
-  if (find && event.key === "/" && !event.ctrlKey && !event.metaKey && event.target.nodeName !== "INPUT") {
+  if (find && event.key === "/" && !event.ctrlKey && !event.metaKey && !event.target.matches("input, textarea, select")) {
     event.preventDefault();
     find.focus();
     find.select();
+  }
+});
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches(".copy")) {
+    // Unlike navigator.clipboard, this also works on a page without TLS.
+    getSelection().selectAllChildren(target.previousElementSibling);
+    if (document.execCommand("copy")) target.textContent = "Copied";
+  } else if (target.matches(".tick-all")) {
+    for (const box of target.form.querySelectorAll("tbody input")) box.checked = target.checked;
   }
 });

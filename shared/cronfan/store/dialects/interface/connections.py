@@ -1,14 +1,14 @@
 """What differs between databases in connecting, transactions, locks and errors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any
 
 from sqlalchemy import URL, Connection
 
-from cronfan.store.dialects.interface.driver import Driver, Fault, Limits
+from cronfan.store.dialects.interface.driver import Driver, Fault, Limits, Peer
 from cronfan.store.dialects.interface.queries import PlainSql
 
 
@@ -28,6 +28,8 @@ class Connections(ABC):
     """False if one write lock serves all, so that a handler's transaction can hold up even a heartbeat."""
     is_file = False
     notifies = False
+    has_pulse = False
+    """Whether it can tell cheaply that nothing has been committed: see `Driver.pulse`."""
     has_search_path = False
     scratch_title: str
 
@@ -36,7 +38,7 @@ class Connections(ABC):
         """For `create_engine`. `create` allows a database that is a file to be made."""
 
     @abstractmethod
-    def connect(self, open_raw: Callable[..., Any], url: URL, limits: Limits) -> Driver:
+    def connect(self, open_raw: Callable[..., Any], url: URL, user: PoolUser, limits: Limits) -> Driver:
         """`open_raw` calls the driver with the engine's arguments, and with any more that it is given."""
 
     @abstractmethod
@@ -46,6 +48,13 @@ class Connections(ABC):
     @abstractmethod
     def version_warning(self, sql: PlainSql) -> tuple[str, str] | None:
         """What is wrong with this version of the database, and the remedy."""
+
+    def label_arguments(self, limits: Limits) -> dict[str, Any]:
+        """For the driver, when an app's framework connects in a service. With `adopt`, they let `evict` find it."""
+        return {}
+
+    def adopt(self, raw: Any, limits: Limits) -> Peer:
+        return Peer(raw)
 
     def place(self, url: URL) -> str:
         return f"{url.host or 'its socket'}{f':{url.port}' if url.port else ''}, database {url.database}"
@@ -71,8 +80,8 @@ class Connections(ABC):
         """End the open transactions of a process that was given up, so that its locks go."""
         return
 
-    def wake(self, sql: PlainSql, job: str) -> None:
-        """On commit, tell whoever listens that the job has outbox rows."""
+    def wake(self, sql: PlainSql, jobs: Sequence[str]) -> None:
+        """On commit, tell whoever listens that the jobs have outbox rows."""
         raise NotImplementedError
 
     def listen(self, connection: Connection, channel: str | None = None) -> Callable[[float], Iterator[str]]:
@@ -82,10 +91,6 @@ class Connections(ABC):
     def create_scratch(self, sql: PlainSql, url: URL, name: str) -> URL:
         """Make a place for tables on the server, apart from everything else there. The name is a plain word."""
         raise NotImplementedError
-
-    def check_scratch(self, sql: PlainSql, name: str) -> bool:
-        """Whether a connection to the scratch space's URL has really arrived there."""
-        return True
 
     def drop_scratch(self, sql: PlainSql, name: str) -> None:
         raise NotImplementedError

@@ -1,12 +1,13 @@
 """One connection at the level of its driver, below SQLAlchemy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
-from cronfan.store.dialects.interface.queries import PlainSql
+from cronfan.store.dialects.interface.queries import PlainSql, Statement
 
 
 class Begin(Enum):
@@ -41,6 +42,10 @@ class Fault(Enum):
     CONFLICT = auto()
     """A deadlock, or a failure to serialize. The same transaction can succeed when it is tried again."""
     MISSING_TABLE = auto()
+    CLAIM_LOST = auto()
+    """A completion that was sent with its COMMIT has found that the item is no longer this worker's."""
+    OUTDATED_STATEMENT = auto()
+    """cronfan has prepared the statement, and a table has changed since. It succeeds when it is tried again."""
     AFTERMATH = auto()
     """The statement failed only because an earlier error had aborted its transaction."""
 
@@ -63,29 +68,71 @@ class Limits:
         return min(self.answer, 10)
 
 
-class Driver(ABC):
-    """Wraps a DB-API connection, `raw`."""
+class Pulse(NamedTuple):
+    commits: object
+    """If this is equal in two pulses, nothing has been committed between them."""
+    now: datetime
+
+
+class Peer:
+    """The server's side of a DB-API connection, `raw`, as other threads and connections can reach it."""
+
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+
+    def fileno(self) -> int | None:
+        """The socket, if there is one."""
+        return None
+
+    def is_served(self, sql: PlainSql, limits: Limits) -> bool:
+        """Ask, through another connection, whether the server is still working on this one's statement."""
+        return True
+
+    def end_on_server(self, sql: PlainSql, limits: Limits) -> None:
+        """End, through another connection, the transaction that this broken one may have left on the server."""
+        return
+
+
+class Driver(Peer, ABC):
+    """A connection whose transactions cronfan begins and ends."""
 
     writers_waited = 0.0
     """For how many seconds the transaction's start waited for a lock that kept all other writers waiting too."""
 
-    def __init__(self, raw: Any) -> None:
-        self.raw = raw
+    def check_arrival(self) -> None:
+        """Raise ConfigError if this new connection does not lead where its URL says."""
+        return
 
     @abstractmethod
     def begin(self, mode: Begin | None, limits: Limits) -> None:
         """Without a mode, each statement commits by itself, under the server's own settings."""
 
-    @abstractmethod
     def take_over(self, limits: Limits) -> None:
         """Go on with a handler's transaction as cronfan's own, whatever the handler has set."""
+        raise NotImplementedError
+
+    def hand_back(self) -> None:
+        """After `take_over`: any more statements come from the hooks of the app's session."""
+        return
 
     def execute(self, send: Callable[..., None], cursor: Any, statement: str, parameters: Any) -> None:
         """`send` is SQLAlchemy's way to run the statement, and takes the other three arguments."""
         send(cursor, statement, parameters)
 
-    def finds_a_row(self, sql: str, parameters: Mapping[str, Any]) -> bool:
-        """Run a statement with `:name` parameters by the driver's shortest way, for a dialect that asks for it."""
+    def defer(self, sql: str, parameters: Mapping[str, Any]) -> None:
+        """After `take_over`, for a dialect that asks for it: see `PlainSql.defer`."""
+        raise NotImplementedError
+
+    def attempt(self, statements: Sequence[Statement], otherwise: Callable[[], None]) -> None:
+        """The same for `PlainSql.attempt`."""
+        raise NotImplementedError
+
+    def pulse(self) -> Pulse:
+        """Outside a transaction, at a fraction of the cost of a query. For a dialect that `has_pulse`."""
+        raise NotImplementedError
+
+    def read_names(self, sql: str, limits: Limits) -> list[str]:
+        """Outside a transaction: the first column of a query that has no parameters, by the driver's shortest way."""
         raise NotImplementedError
 
     def commit(self) -> None:
@@ -109,18 +156,6 @@ class Driver(ABC):
     def is_displaced(self) -> bool:
         """Whether the URL now leads to another database than this connection's."""
         return False
-
-    def fileno(self) -> int | None:
-        """The socket, if there is one."""
-        return None
-
-    def is_served(self, sql: PlainSql, limits: Limits) -> bool:
-        """Ask, through another connection, whether the server is still working on this one's statement."""
-        return True
-
-    def end_on_server(self, sql: PlainSql, limits: Limits) -> None:
-        """End, through another connection, the transaction that this broken one may have left on the server."""
-        return
 
     def aborts_transaction(self, fault: Fault | None) -> bool:
         """After an error: whether the server has rolled the transaction back, yet would accept more statements."""

@@ -7,12 +7,12 @@ from cronfan.model.item_states import PARKED
 from cronfan.store.dialects.interface.queries import BY_ID, Batch, PlainSql, Queries, Row
 
 
-def select_ids(
-    sql: PlainSql, template: str, job: str, run_id: int, keys: Sequence[str] | Sequence[bytes]
-) -> list[tuple[Any, int]]:
-    """Run a query in which `{keys}` stands for the list of keys."""
+def select_by_key(
+    sql: PlainSql, template: str, job: str, run_id: int, keys: Sequence[str] | Sequence[bytes], column: str
+) -> list[tuple[Any, Any]]:
+    """Run a query in which `{keys}` stands for the list of keys, and `{column}` for what to read."""
     parameters = {f"k{index}": key for index, key in enumerate(keys)}
-    query = template.format(keys=", ".join(f":{name}" for name in parameters))
+    query = template.format(column=column, keys=", ".join(f":{name}" for name in parameters))
     return list(sql.rows(query, {"job": job, "run_id": run_id, **parameters})) if keys else []
 
 
@@ -23,6 +23,7 @@ def insert_values(
     due_at = PARKED if batch.parked else batch.due_at(sql.now)
     common = {"job": batch.job, "run_id": batch.run_id, "state": "queued", "trace": batch.trace, "token": token}
     common |= {"created_at": dialect.time_parameter(sql.now), "due_at": dialect.time_parameter(due_at)}
+    common["revision"] = batch.revision
     varying: dict[str, Sequence[Any]] = {
         "key": [dialect.key_parameter(key) for key, _ in rows],
         "payload": [payload for _, payload in rows],

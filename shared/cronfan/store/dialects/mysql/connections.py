@@ -11,9 +11,9 @@ from sqlalchemy.exc import OperationalError
 
 from cronfan.errors import SetupError
 from cronfan.store.dialects.interface.connections import Connections, PoolUser
-from cronfan.store.dialects.interface.driver import Driver, Fault, Limits
+from cronfan.store.dialects.interface.driver import Driver, Fault, Limits, Peer
 from cronfan.store.dialects.interface.queries import PlainSql
-from cronfan.store.dialects.mysql.driver import MySQLDriver
+from cronfan.store.dialects.mysql.driver import MySQLDriver, MySQLPeer
 from cronfan.store.dialects.mysql.url import for_pymysql, tls_arguments
 
 # The first with SKIP LOCKED.
@@ -48,7 +48,7 @@ class MySQLConnections(Connections):
             return {"url": url, "connect_args": {"autocommit": True}}
         return {"url": url, "isolation_level": "READ COMMITTED"}
 
-    def connect(self, open_raw: Callable[..., Any], url: URL, limits: Limits) -> Driver:
+    def connect(self, open_raw: Callable[..., Any], url: URL, user: PoolUser, limits: Limits) -> Driver:
         # PyMySQL's connect_timeout ends with the TCP handshake. The server's greeting is under read_timeout.
         seconds = float(str(url.query.get("connect_timeout", limits.connect)))
         driver = MySQLDriver(
@@ -56,6 +56,9 @@ class MySQLConnections(Connections):
         )
         driver.raw._read_timeout = float(str(url.query.get("read_timeout", 0))) or None
         return driver
+
+    def adopt(self, raw: Any, limits: Limits) -> Peer:
+        return MySQLPeer(raw, limits.owner)
 
     def fault(self, error: BaseException) -> Fault | None:
         code = next(iter(error.args), None)

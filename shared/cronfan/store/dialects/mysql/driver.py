@@ -6,7 +6,7 @@ import secrets
 import socket
 from typing import Any
 
-from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits
+from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits, Peer
 from cronfan.store.dialects.interface.queries import PlainSql
 
 _STATUS_IN_TRANSACTION = 1
@@ -27,7 +27,37 @@ _ENDS_TRANSACTION = re.compile(
 )
 
 
-class MySQLDriver(Driver):
+class MySQLPeer(Peer):
+    """Of any driver, since Django may bring its own."""
+
+    def __init__(self, raw: Any, owner: int | None) -> None:
+        super().__init__(raw)
+        # Nobody contends for these locks. They label the connection, by its owner and by itself, for others to find.
+        # Its id alone would not do, since a restarted server gives the same ids to others.
+        self._name = f"cronfan-{secrets.token_hex(16)}"
+        if owner:
+            self._run(f"DO get_lock(concat('cronfan-{owner}-', connection_id()), 0), get_lock('{self._name}', 0)")
+
+    def fileno(self) -> int | None:
+        # mysqlclient does not show its socket.
+        return int(self.raw._sock.fileno()) if hasattr(self.raw, "_sock") else None
+
+    def is_served(self, sql: PlainSql, limits: Limits) -> bool:
+        at_work = "id = is_used_lock(:name) AND (command <> 'Sleep' OR time < :lately)"
+        query = f"SELECT 1 FROM information_schema.processlist WHERE {at_work}"
+        return bool(sql.rows(query, {"name": self._name, "lately": limits.answer / 2}))
+
+    def end_on_server(self, sql: PlainSql, limits: Limits) -> None:
+        if connection_id := sql.rows("SELECT is_used_lock(:name)", {"name": self._name})[0][0]:
+            sql.rows(f"KILL {int(connection_id)}")
+
+    def _run(self, statement: str) -> Any:
+        with self.raw.cursor() as cursor:
+            cursor.execute(statement)
+            return cursor.fetchone()
+
+
+class MySQLDriver(MySQLPeer, Driver):
     _limits = ""
     _idle_limit = math.inf
     _for_app = False
@@ -38,15 +68,10 @@ class MySQLDriver(Driver):
     _first_role: str | None = None
 
     def __init__(self, raw: Any, owner: int | None) -> None:
-        super().__init__(raw)
+        super().__init__(raw, owner)
         _notice_dead_peer(raw._sock)
         # Every cursor sends its statements through this method, also one that an app takes from the driver.
         self._send, raw.query = raw.query, self._query
-        # Nobody contends for these locks. They label the connection, by its owner and by itself, for others to find.
-        # Its id alone would not do, since a restarted server gives the same ids to others.
-        self._name = f"cronfan-{secrets.token_hex(16)}"
-        if owner:
-            self._run(f"DO get_lock(concat('cronfan-{owner}-', connection_id()), 0), get_lock('{self._name}', 0)")
         self._run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         self._is_mariadb = "MariaDB" in raw.get_server_info()
         if self._is_mariadb:
@@ -90,18 +115,6 @@ class MySQLDriver(Driver):
         # wait_timeout is MySQL's only limit on an idle transaction, and it hits pooled connections too.
         return idle_seconds > self._idle_limit / 2
 
-    def fileno(self) -> int:
-        return int(self.raw._sock.fileno())
-
-    def is_served(self, sql: PlainSql, limits: Limits) -> bool:
-        at_work = "id = is_used_lock(:name) AND (command <> 'Sleep' OR time < :lately)"
-        query = f"SELECT 1 FROM information_schema.processlist WHERE {at_work}"
-        return bool(sql.rows(query, {"name": self._name, "lately": limits.answer / 2}))
-
-    def end_on_server(self, sql: PlainSql, limits: Limits) -> None:
-        if connection_id := sql.rows("SELECT is_used_lock(:name)", {"name": self._name})[0][0]:
-            sql.rows(f"KILL {int(connection_id)}")
-
     def aborts_transaction(self, fault: Fault | None) -> bool:
         return fault is Fault.CONFLICT
 
@@ -128,11 +141,6 @@ class MySQLDriver(Driver):
         if wanted != self._limits:
             self._run(f"SET SESSION {wanted}")
             self._limits, self._idle_limit = wanted, limits.idle if limits else math.inf
-
-    def _run(self, statement: str) -> Any:
-        with self.raw.cursor() as cursor:
-            cursor.execute(statement)
-            return cursor.fetchone()
 
 
 def _notice_dead_peer(connection: socket.socket) -> None:

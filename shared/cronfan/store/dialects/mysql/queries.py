@@ -5,20 +5,27 @@ from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Executable, Table, and_, func, literal, or_, text
+from sqlalchemy.dialects.mysql import insert
 
 from cronfan.runtime.processes import new_id
 from cronfan.store.dialects.interface import plain_sql
-from cronfan.store.dialects.interface.queries import Batch, PlainSql, Queries
+from cronfan.store.dialects.interface.queries import Batch, Merge, PlainSql, Queries
 from cronfan.store.types import UtcTime
 
 _FIND = """
-SELECT `key`, id FROM cronfan_items FORCE INDEX (cronfan_items_key)
+SELECT `key`, {column} FROM cronfan_items FORCE INDEX (cronfan_items_key)
 WHERE job = :job AND run_id = :run_id AND `key` IN ({keys})"""
 
 
 class MySQLQueries(Queries):
     now_function = "utc_timestamp(6)"
+    identity = "SELECT concat_ws(' ', hex(database()), hex(@@hostname), @@port, @@server_id, hex(@@datadir))"
     skip_known_rows = "ON DUPLICATE KEY UPDATE {column} = {column}"
+    past_snapshot = " LOCK IN SHARE MODE"
+    # With IN, a DELETE scans a small table whatever the hint, and waits for rows that an app has not committed.
+    delete_by_key = """
+DELETE {table} FROM JSON_TABLE('[{ids}]', '$[*]' COLUMNS (number BIGINT PATH '$')) AS listed
+STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {table}.{key} = listed.number"""
 
     def time_literal(self, moment: datetime) -> ColumnElement[datetime]:
         # PyMySQL sends a time as text, and text is what would come back.
@@ -29,7 +36,7 @@ class MySQLQueries(Queries):
 
     def using(self, query: Any, table: Table, index: str = "PRIMARY") -> Any:
         # MySQL prefers to scan a small table, and then waits for rows that others have locked.
-        return query.with_hint(table, f"FORCE INDEX ({index})")
+        return query.with_hint(selectable=table, text=f"FORCE INDEX ({index})")
 
     def beyond(self, columns: tuple[Any, Any], values: tuple[Any, Any], *, descending: bool = False) -> Any:
         (major, minor), (at, within) = columns, values
@@ -41,11 +48,15 @@ class MySQLQueries(Queries):
         # MySQL ignores case and accents, and groups by the first kilobyte only.
         return func.sha2(long_text, 256)
 
+    def upsert(self, table: Table, rows: list[dict[str, Any]], merge: Merge) -> tuple[Executable, Any]:
+        # Given many sets of parameters, PyMySQL would leave those after the VALUES unfilled.
+        new = insert(table).values(rows)
+        return new.on_duplicate_key_update(list(merge(new.inserted).items())), None
+
     def delete(self, table: Table, ids: Collection[int]) -> Executable:
-        # Only this form of DELETE takes the hint that `using` explains.
-        listed = ",".join(str(int(number)) for number in ids)
+        listed = ",".join(str(int(number)) for number in sorted(ids))
         key = table.primary_key.columns[0].name
-        return text(f"DELETE {table.name} FROM {table.name} FORCE INDEX (PRIMARY) WHERE {key} IN ({listed})")
+        return text(self.delete_by_key.format(table=table.name, key=key, ids=listed))
 
     def insert_items(self, sql: PlainSql, batch: Batch) -> dict[str, int]:
         # Inserting a known key would lock its item until the caller commits, and hold up the worker that has it.
@@ -55,16 +66,18 @@ class MySQLQueries(Queries):
         # MySQL cannot say which rows it inserted, so they carry a random mark in the column for a claim's token.
         mark, ending = new_id(), self.skip_known_rows.format(column="run_id")
         plain_sql.insert_values(self, sql, batch, new, ending, mark)
-        created = _find(sql, batch.job, batch.run_id, [key for key, _ in new], f" AND token = {mark}")
+        created = _find(sql, batch.job, batch.run_id, [key for key, _ in new], ending=f" AND token = {mark}")
         plain_sql.queue_or_park(self, sql, batch, created)
         return created
 
-    def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str]) -> dict[str, int]:
-        found = _find(sql, job, run_id, keys)
+    def find_items(self, sql: PlainSql, job: str, run_id: int, keys: Sequence[str], column: str) -> dict[str, Any]:
+        found = _find(sql, job, run_id, keys, column)
         # Only a locking read sees what was committed after a REPEATABLE READ caller took its snapshot.
-        return found | _find(sql, job, run_id, [key for key in keys if key not in found], " LOCK IN SHARE MODE")
+        return found | _find(sql, job, run_id, [key for key in keys if key not in found], column, self.past_snapshot)
 
 
-def _find(sql: PlainSql, job: str, run_id: int, keys: Sequence[str], ending: str = "") -> dict[str, int]:
-    found = plain_sql.select_ids(sql, _FIND + ending, job, run_id, [key.encode() for key in keys])
-    return {key.decode(): item_id for key, item_id in found}
+def _find(
+    sql: PlainSql, job: str, run_id: int, keys: Sequence[str], column: str = "id", ending: str = ""
+) -> dict[str, Any]:
+    found = plain_sql.select_by_key(sql, _FIND + ending, job, run_id, [key.encode() for key in keys], column)
+    return {key.decode(): value for key, value in found}

@@ -62,7 +62,9 @@ def tls_arguments(url: URL) -> dict[str, Any]:
     given = {_fold(name): values[-1] for name, values in url.normalized_query.items()}
     has_authority = "sslca" in given or "sslcapath" in given
     asked = [mode for name, values in url.normalized_query.items() if (mode := _mode(name, values[-1]))]
-    encrypted = "VERIFY_IDENTITY" if has_authority else "REQUIRED"
+    # Alone, `ssl=true` is Node's spelling, which checks the certificate. JDBC's `useSSL=true` does not.
+    checked = has_authority or (asked == [_ENCRYPT] and "ssl" in given)
+    encrypted = "VERIFY_IDENTITY" if checked else "REQUIRED"
     implied = encrypted if given.keys() & _TLS_DETAILS else "PREFERRED"
     mode = max((encrypted if each == _ENCRYPT else each for each in asked), key=_MODES.index, default=implied)
     if mode == "DISABLED" or mode == implied == "PREFERRED":

@@ -1,7 +1,8 @@
 """Connecting to PostgreSQL, its error codes, and its notifications."""
 
-import sys
-from collections.abc import Callable, Iterator
+import json
+import select
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,9 +10,10 @@ from sqlalchemy import URL, Connection
 
 from cronfan.errors import CronfanError
 from cronfan.store.dialects.interface.connections import Connections, PoolUser
-from cronfan.store.dialects.interface.driver import Driver, Fault, Limits
+from cronfan.store.dialects.interface.driver import Driver, Fault, Limits, Peer
 from cronfan.store.dialects.interface.queries import PlainSql
-from cronfan.store.dialects.postgresql.queries import CHANNEL
+from cronfan.store.dialects.postgresql.peer import AS_LOGIN_USER, PostgreSQLPeer, application_name
+from cronfan.store.dialects.postgresql.queries import CHANNEL, CLAIM_LOST
 from cronfan.store.dialects.postgresql.url import for_libpq
 
 _OLDEST_VERSION = 13
@@ -50,32 +52,44 @@ class PostgreSQLConnections(Connections):
     title = "PostgreSQL"
     extra = "postgres"
     notifies = True
+    has_pulse = True
     has_search_path = True
     scratch_title = "a private PostgreSQL schema"
 
     def engine_arguments(self, url: URL, user: PoolUser, *, create: bool) -> dict[str, Any]:
         url = for_libpq(url)
         arguments: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name not in url.query}
-        # Prepared statements break behind older PgBouncers, and keep plans that were made for an empty table.
+        # psycopg's prepared statements break behind older PgBouncers, and keep their plans for good. See `Wire`.
         arguments["prepare_threshold"] = None
         level = "AUTOCOMMIT" if user is PoolUser.CRONFAN else "READ COMMITTED"
         return {"url": url, "connect_args": arguments, "isolation_level": level}
 
-    def connect(self, open_raw: Callable[..., Any], url: URL, limits: Limits) -> Driver:
+    def connect(self, open_raw: Callable[..., Any], url: URL, user: PoolUser, limits: Limits) -> Driver:
         # Imported this late because psycopg is optional.
+        from cronfan.store.dialects.postgresql.app_driver import AppDriver
         from cronfan.store.dialects.postgresql.driver import PostgreSQLDriver
 
         seconds = url.query.get("connect_timeout") or url.query.get("timeout") or int(limits.connect) or 1
-        return PostgreSQLDriver(open_raw(connect_timeout=seconds))
+        raw = open_raw(connect_timeout=seconds)
+        return PostgreSQLDriver(raw) if user is PoolUser.CRONFAN else AppDriver(raw, limits)
+
+    def label_arguments(self, limits: Limits) -> dict[str, Any]:
+        return {"application_name": application_name(limits.owner)}
+
+    def adopt(self, raw: Any, limits: Limits) -> Peer:
+        return PostgreSQLPeer(raw)
 
     def fault(self, error: BaseException) -> Fault | None:
         if not (hasattr(error, "sqlstate") or hasattr(error, "pgcode")):
             return None
         if code := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
+            if code == "22P02" and CLAIM_LOST in str(error):
+                return Fault.CLAIM_LOST
+            if code == "0A000" and getattr(error, "diag").source_function == "RevalidateCachedQuery":  # noqa: B009
+                return Fault.OUTDATED_STATEMENT
             return _FAULTS.get(code) or _FAULTS.get(code[:2])
         # The server gave no answer. Every DB-API driver has these two classes for trouble with the connection.
-        driver = sys.modules[type(error).__module__.partition(".")[0]]
-        if not isinstance(error, (getattr(driver, "OperationalError", ()), getattr(driver, "InterfaceError", ()))):
+        if not any(kind.__name__ in ("OperationalError", "InterfaceError") for kind in type(error).__mro__):
             return None
         return Fault.REFUSED if any(phrase in str(error) for phrase in _REFUSALS) else Fault.DISCONNECTED
 
@@ -102,16 +116,17 @@ class PostgreSQLConnections(Connections):
         yield
 
     def evict(self, sql: PlainSql, owner: int) -> None:
-        from cronfan.store.dialects.postgresql.driver import application_name
-
+        sql.rows(AS_LOGIN_USER)
         sql.rows(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
             " WHERE application_name = :name AND usename = session_user AND pid <> pg_backend_pid()",
             {"name": application_name(owner)},
         )
+        sql.rows("SET LOCAL role TO DEFAULT")
 
-    def wake(self, sql: PlainSql, job: str) -> None:
-        sql.rows("SELECT pg_notify(:channel, :job)", {"channel": CHANNEL, "job": job})
+    def wake(self, sql: PlainSql, jobs: Sequence[str]) -> None:
+        each = "json_array_elements_text(CAST(CAST(:jobs AS text) AS json))"
+        sql.rows(f"SELECT pg_notify(:channel, job) FROM {each} AS job", {"channel": CHANNEL, "jobs": json.dumps(jobs)})
 
     def listen(self, connection: Connection, channel: str | None = None) -> Callable[[float], Iterator[str]]:
         import psycopg
@@ -119,9 +134,16 @@ class PostgreSQLConnections(Connections):
         raw: Any = connection.connection.dbapi_connection
         connection.exec_driver_sql(f"LISTEN {channel or CHANNEL}")
 
+        readable = select.poll()
+        readable.register(raw.fileno(), select.POLLIN)
+
         def receive(seconds: float) -> Iterator[str]:
+            """The driver's own wait would wake ten times a second."""
             try:
-                yield from (notification.payload for notification in raw.notifies(timeout=seconds))
+                if readable.poll(seconds * 1000):
+                    raw.pgconn.consume_input()
+                while notification := raw.pgconn.notifies():
+                    yield notification.extra.decode()
             except psycopg.Error as error:
                 raise CronfanError(str(error)) from None
 
@@ -131,9 +153,6 @@ class PostgreSQLConnections(Connections):
         sql.rows(f'CREATE SCHEMA "{name}"')
         url = for_libpq(url)
         return url.update_query_dict({"options": f"{url.query.get('options', '')} -csearch_path={name}".strip()})
-
-    def check_scratch(self, sql: PlainSql, name: str) -> bool:
-        return bool(sql.rows("SELECT current_schema()")[0][0] == name)
 
     def drop_scratch(self, sql: PlainSql, name: str) -> None:
         sql.rows(f'DROP SCHEMA "{name}" CASCADE')

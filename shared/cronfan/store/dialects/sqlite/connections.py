@@ -43,6 +43,7 @@ class SQLiteConnections(Connections):
     title = "SQLite"
     concurrent_writers = False
     is_file = True
+    has_pulse = True
     scratch_title = "a temporary SQLite file"
 
     def engine_arguments(self, url: URL, user: PoolUser, *, create: bool) -> dict[str, Any]:
@@ -60,7 +61,7 @@ class SQLiteConnections(Connections):
         arguments = {"isolation_level": None, "check_same_thread": False, "timeout": write_lock.BUSY_SECONDS}
         return {"url": existing, "connect_args": arguments | {"factory": _Connection}}
 
-    def connect(self, open_raw: Callable[..., Any], url: URL, limits: Limits) -> Driver:
+    def connect(self, open_raw: Callable[..., Any], url: URL, user: PoolUser, limits: Limits) -> Driver:
         if not (path := Path(str(url.database))).is_file():
             raise MissingFile(path)
         return SQLiteDriver(open_raw(), str(path))

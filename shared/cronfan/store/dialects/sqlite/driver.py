@@ -5,13 +5,14 @@ import math
 import os
 import sqlite3
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from cronfan.context import current_context, on_event_loop
 from cronfan.errors import UsageError
-from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits
+from cronfan.store.dialects.interface.driver import Begin, Driver, Fault, Limits, Pulse
 from cronfan.store.dialects.sqlite import write_lock
 
 _LASTING_ACTIONS = {
@@ -64,6 +65,11 @@ class SQLiteDriver(Driver):
         self._changed |= self._for_app and action in _LASTING_ACTIONS
         return sqlite3.SQLITE_OK
 
+    def pulse(self) -> Pulse:
+        # The version changes with the commits of other connections, and means something only on this one.
+        (version,) = self.raw.execute("PRAGMA data_version").fetchone()
+        return Pulse((self, version, self.raw.total_changes), datetime.now(UTC))
+
     def commit(self) -> None:
         if self.raw.in_transaction and _inode(self._path) != self._file:
             error = sqlite3.OperationalError("the database file was deleted or replaced during this transaction")
@@ -111,7 +117,7 @@ def refuse_own_lock(connection: Connection | None) -> None:
     if session is not None and session.in_transaction() and session.connection() is not connection:
         raise UsageError(
             "This handler holds SQLite's write lock through ctx.session, so another connection would wait for ever. "
-            "Pass session=ctx.session to enqueue."
+            "Pass session=ctx.session, or make this call before the session is first used."
         )
 
 

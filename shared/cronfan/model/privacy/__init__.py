@@ -1,0 +1,1 @@
+"""Private fields: handlers get their values, and operators a mask."""

@@ -1,0 +1,1 @@
+"""What makes items wait: limits, outage holds and groups."""

@@ -1,0 +1,1 @@
+"""Items, from their insert to their deletion, with their outbox rows, attempts and stale inputs."""

@@ -1,8 +1,0 @@
-"""Alembic's entry point. `cronfan.store.schema.migrate` hands it a connection that holds the migration lock."""
-
-from alembic import context
-
-from cronfan.store.schema import VERSION_TABLE
-
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
-context.run_migrations()
