@@ -13,7 +13,7 @@ from tests.servers import Unavailable
 
 from . import report, runner
 from .chart import chart
-from .scenarios import SCENARIOS
+from .scenarios import SCENARIOS, USUAL
 from .servers import Servers
 from .systems import SYSTEMS
 
@@ -21,7 +21,7 @@ from .systems import SYSTEMS
 def main():
     parser = _parser()
     options = parser.parse_args()
-    scenarios = [scenario for name, scenario in SCENARIOS.items() if options.only is None or name in options.only]
+    scenarios = [scenario for name, scenario in SCENARIOS.items() if options.all or name in options.only]
     work = list(runner.plan(scenarios, options.systems))
     if not work:
         parser.error("none of these systems takes part in these scenarios")
@@ -58,7 +58,9 @@ def _write(document, folder):
 def _parser():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--only", type=_some_of(SCENARIOS), metavar="A,B", help=f"scenarios: {', '.join(SCENARIOS)}")
+    add("--only", type=_some_of(SCENARIOS), default=USUAL, metavar="A,B", help=f"scenarios ({', '.join(USUAL)})")
+    others = ", ".join(name for name in SCENARIOS if name not in USUAL)
+    add("--all", action="store_true", help=f"also the other scenarios: {others}")
     add("--systems", type=_some_of(SYSTEMS), metavar="A,B", help=f"systems: {', '.join(SYSTEMS)}")
     add("--rounds", type=_positive(int), default=3, metavar="N", help="rounds of the short scenarios (3)")
     long = ", ".join(name for name, scenario in SCENARIOS.items() if scenario.long)

@@ -7,17 +7,13 @@ from .scenarios import SCENARIOS
 from .systems import SYSTEMS
 
 _WIDTH, _LABELS, _BARS, _ROW = 760, 240, 440, 26
-_CHARTED = ("batch", "insert", "end-to-end", "drain")
+_CHARTED = ("invoice", "batch", "end-to-end")
 
 
 def chart(medians):
     """Return the chart, or None if nothing that it shows was measured."""
     panels = {
-        name: {
-            SYSTEMS[system]: figures["items/s"]
-            for system, figures in medians[name].items()
-            if not SYSTEMS[system].previous_release
-        }
+        name: {SYSTEMS[system]: figures["items/s"] for system, figures in medians[name].items()}
         for name in _CHARTED
         if name in medians
     }

@@ -1,5 +1,6 @@
 """One system, running on a database and a vhost of its own."""
 
+import collections
 import contextlib
 import json
 import os
@@ -8,17 +9,15 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import psutil
 import psycopg
 
 from tests.servers.warden import Warden, kill_tree
-from tests.support import previous_release
 
 from .systems import PROCESSES
 from .tally import Failed, Tally
-from .usage import wait_until_quiet
+from .usage import cpu_seconds, family, wait_until_quiet
 
 _ROOT = Path(__file__).parent.parent
 
@@ -102,18 +101,30 @@ class Deployment:
         self.commands[service].wait()
         self._start(service, f"cronfan {service}")
 
-    def warm_up(self, job, processes=PROCESSES):
+    def warm_up(self, job, processes=PROCESSES, most=None):
         """Return once every worker process has handled items of this job, and all is idle again."""
         self.start_workers()
-        seen, count, deadline = set(), self.system.items // 50, time.monotonic() + 90
+        most = max(most, 100) if most is not None else self.system.items // 10
+        seen, count, deadline = set(), most // 5, time.monotonic() + 90
         while len(seen) < processes:
             if time.monotonic() > deadline:
                 raise Failed(f"Only {len(seen)} of {processes} worker processes took any work.")
             numbers = self.numbers(count)
-            count = min(count * 2, self.system.items // 10)  # in case one process takes them all in a batch
+            count = min(count * 2, most)  # in case one process takes them all in a batch
             self.enqueue(job, numbers)
             seen |= {line.pid for line in self.tally(job).wait_for(numbers)}
             wait_until_quiet()
+
+    def cpu_seconds(self):
+        """So far, by role."""
+        roots = [(name.partition(" ")[0], process) for name, process in self.commands.items()]
+        roots.append(("PostgreSQL", self.servers.postgres))
+        if self.system.broker:
+            roots.append(("RabbitMQ", self.servers.rabbitmq))
+        used = collections.Counter()
+        for role, root in roots:
+            used[role] += cpu_seconds(family(root.pid))
+        return used
 
     def check_processes(self):
         for name, process in self.commands.items():
@@ -129,7 +140,7 @@ class Deployment:
         self.broker_url = None
         if self.system.broker:
             self.broker_url = self.servers.rabbitmq.create_vhost()
-            stack.callback(self.servers.rabbitmq.ctl, "delete_vhost", urlsplit(self.broker_url).path[1:])
+            stack.callback(self.servers.rabbitmq.drop_vhost, self.broker_url)
         self._folder = Path(tempfile.mkdtemp(prefix="cronfan-bench-"))
         self._warden = Warden(self._folder)
         stack.callback(self._end_processes)
@@ -181,8 +192,6 @@ class Deployment:
             "BENCH_JOBS": str(self._jobs),
             f"{prefix}_DATABASE_URL": self.database_url,
         }
-        if self.system.previous_release:
-            environment["PYTHONPATH"] += os.pathsep + previous_release.python_path()
         if self.broker_url:
             environment[f"{prefix}_BROKER_URL"] = self.broker_url
         return {"env": environment, "cwd": self._folder}

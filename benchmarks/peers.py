@@ -17,6 +17,7 @@ REQUIREMENTS = (
     "asyncpg==0.32.0",
     "uvloop==0.24.0",
     "procrastinate==3.10.0",
+    "dbos==3.9.0",
     "psycopg[binary]==3.3.11",
     "sqlalchemy==2.1.10",
 )

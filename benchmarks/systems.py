@@ -1,7 +1,7 @@
 """Who is measured, and with which settings."""
 
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .peers import peer_python
@@ -19,8 +19,8 @@ class System:
     items: int  # enough to keep it busy for a few seconds, end to end
     backlog: int  # the same for its workers alone
     workers: tuple[str, ...]  # commands that together give two worker processes
+    invoices: int = 0  # the same for the headline handler
     environment: dict[str, str] = field(default_factory=dict, hash=False)
-    previous_release: bool = False
 
     @property
     def is_cronfan(self):
@@ -52,9 +52,32 @@ SYSTEMS = {
             settings="defaults; one scheduler; enqueue_many",
             app="cronfan_app",
             broker=True,
-            items=20_000,
-            backlog=25_000,
+            items=50_000,
+            backlog=45_000,
+            invoices=6_000,
             workers=_CRONFAN,
+        ),
+        System(
+            name="loop",
+            title="The bare loop",
+            settings="no queue; SQLAlchemy's defaults; a transaction per call",
+            app="loop_app",
+            broker=False,
+            items=0,
+            backlog=0,
+            invoices=6_000,
+            workers=("python -m benchmarks.apps.loop_app 1",) * PROCESSES,
+        ),
+        System(
+            name="dbos",
+            title="DBOS",
+            settings="a queue polled every 50 ms; a workflow per item, with a datasource's transaction",
+            app="dbos_app",
+            broker=False,
+            items=0,
+            backlog=0,
+            invoices=500,
+            workers=tuple(f"python -m benchmarks.apps.dbos_app {number} 16" for number in range(PROCESSES)),
         ),
         System(
             name="celery",
@@ -64,6 +87,7 @@ SYSTEMS = {
             broker=True,
             items=2_000,
             backlog=10_000,
+            invoices=2_000,
             workers=(_CELERY,) * PROCESSES,
         ),
         System(
@@ -96,6 +120,7 @@ SYSTEMS = {
             broker=False,
             items=35_000,
             backlog=45_000,
+            invoices=6_000,
             workers=_CRONFAN,
         ),
         System(
@@ -120,13 +145,3 @@ SYSTEMS = {
         ),
     )
 }
-
-
-def _previous(system):
-    title = system.title.replace("cronfan", "The previous release")
-    return replace(system, name=system.name.replace("cronfan", "previous"), title=title, previous_release=True)
-
-
-PREVIOUS = {name: _previous(system) for name, system in SYSTEMS.items() if system.is_cronfan}
-"""For each of cronfan's systems, the same on the previous release's code."""
-SYSTEMS = {each.name: each for system in SYSTEMS.values() for each in filter(None, [system, PREVIOUS.get(system.name)])}

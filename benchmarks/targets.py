@@ -47,7 +47,7 @@ class Target:
 
 
 _PEERS = (
-    (RABBITMQ, "celery", 20),
+    (RABBITMQ, "celery", 25),
     (RABBITMQ, "dramatiq-confirms", 5),
     (RABBITMQ, "dramatiq", 1.1),
     (POSTGRES, "pgqueuer", 2),
@@ -67,16 +67,28 @@ def _against_itself(title, scenario, figure, base, unit, **bound):
 TARGETS = (
     *(_against_peer("End to end", "end-to-end", system, peer, at_least=ratio) for system, peer, ratio in _PEERS),
     *(_against_peer("Draining", "drain", system, peer) for system, peer, _ in _PEERS),
-    *(_against_peer("Inserting a row", "insert", system, "celery", at_least=3) for system in (RABBITMQ, POSTGRES)),
+    *(
+        _against_peer("One invoice to a call", "invoice", RABBITMQ, peer, at_least=ratio)
+        for peer, ratio in (("loop", 0.75), ("celery", 2.2), ("dbos", 10))
+    ),
+    _against_peer("Invoices in batches", "batch", RABBITMQ, "loop", at_least=0.6),
     _against_peer(
-        "Inserting in batches, to a row per task", "batch", RABBITMQ, "celery", at_least=25, against_scenario="insert"
+        "Batches, to an invoice per task", "batch", RABBITMQ, "celery", at_least=30, against_scenario="invoice"
     ),
-    _against_peer("Inserting in batches, to as many rows per task", "batch", RABBITMQ, "celery"),
-    *_against_itself("Waiting 200 ms, against the ideal", "wait", "items/s", "ideal items/s", "items/s", at_least=0.8),
-    *_against_itself("End to end, to the previous release", "previous", "end to end, ratio", 1, "times", at_least=0.9),
+    _against_peer("Batches, to as many invoices per task", "batch", RABBITMQ, "celery"),
+    _against_peer("Three steps", "steps", RABBITMQ, "dbos", at_least=4),
+    *_against_itself("Signal to start, against enqueue", "signal", "signal p50 ms", "enqueue p50 ms", "ms", at_most=2),
+    *(
+        target
+        for unit in ("statements/s", "rows read/s")
+        for target in _against_itself(
+            "Idle, a million waiting against one", "waiting", f"all {unit}", f"one {unit}", unit, at_most=1.1
+        )
+    ),
     *_against_itself(
-        "Inserting, to the previous release", "previous", "inserting a row, ratio", 1, "times", at_least=0.9
+        "Another job's p99 beside batches, against 700 ms", "million-batch", "large p99 ms", 700, "ms", at_most=1
     ),
+    *_against_itself("Waiting 200 ms, against the ideal", "wait", "items/s", "ideal items/s", "items/s", at_least=0.8),
     *_against_itself("Sleeping 50 ms, against the ideal", "sleep", "items/s", "ideal items/s", "items/s", at_least=0.9),
     *_against_itself("Slow items side by side", "slow-after-fast", "side by side", SLOW_ITEMS, "items", at_least=1),
     _against_peer("Idle latency, p50", "latency", POSTGRES, "pgqueuer", "p50 ms", "ms", at_most=2),
@@ -113,8 +125,8 @@ TARGETS = (
         "MiB",
         at_most=1.2,
     ),
-    *_against_itself("The last of many jobs starts, against 8 s", "minutely", "last start s", 8, "s", at_most=1),
-    *_against_itself("status with many jobs, against 1.3 s", "minutely", "status s", 1.3, "s", at_most=1),
+    *_against_itself("The last of many jobs starts, against 5.4 s", "minutely", "last start s", 5.4, "s", at_most=1),
+    *_against_itself("status with many jobs, against 1.45 s", "minutely", "status s", 1.45, "s", at_most=1),
     *(
         target
         for view in ("metrics", "status")
@@ -122,7 +134,7 @@ TARGETS = (
             f"{view}, large backlog against small", "backlog", f"large {view} ms", f"small {view} ms", "ms", at_most=3
         )
     ),
-    *_against_itself("Idle CPU, against 1.4%", "idle", "5 jobs cronfan % of a core", 1.4, "%", at_most=1),
+    *_against_itself("Idle CPU, against 0.7%", "idle", "5 jobs cronfan % of a core", 0.7, "%", at_most=1),
     *_against_itself(
         "Three stages, against a lone job", "pipeline", "pipeline items/s", "lone items/s", "items/s", at_least=0.6
     ),

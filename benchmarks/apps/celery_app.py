@@ -5,11 +5,9 @@ import os
 
 from celery import Celery
 from kombu import Exchange, Queue
-from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
-from . import handler
-from .rows import Row
+from . import billing, handler
 
 app = Celery(broker=os.environ["BENCH_BROKER_URL"])
 app.conf.update(
@@ -27,23 +25,19 @@ def append(number):
     handler.append("append", number)
 
 
-@app.task(name="insert")
-def insert(number):
+@app.task(name="invoice")
+def invoice(number):
     with Session(_engine()) as session, session.begin():
-        session.add(Row(number=number))
-    handler.append("insert", number)
+        billing.bill(session, number)
 
 
-@app.task(name="insert-batch")
-def insert_batch(numbers):
+@app.task(name="invoice-batch")
+def invoice_batch(numbers):
     with Session(_engine()) as session, session.begin():
-        session.add_all(Row(number=number) for number in numbers)
-    handler.append_all("insert-batch", numbers)
+        billing.bill_all(session, numbers)
 
 
-@functools.cache
-def _engine():
-    return create_engine(os.environ["BENCH_DATABASE_URL"].replace("postgresql:", "postgresql+psycopg:", 1))
+_engine = functools.cache(billing.engine_for)
 
 
 def connect():
@@ -53,7 +47,7 @@ def connect():
 
 def enqueue_page(job, numbers):
     # Celery has no batch publish; `group` does this same loop.
-    if job == "insert-batch":
+    if job == "invoice-batch":
         numbers = [list(numbers[first : first + handler.BATCH]) for first in range(0, len(numbers), handler.BATCH)]
     with app.producer_or_acquire() as producer:
         for argument in numbers:

@@ -5,8 +5,7 @@ import time
 
 from cronfan import App, Context, Item, Scan
 
-from . import handler
-from .rows import Row
+from . import billing, handler
 
 app = App()
 
@@ -15,9 +14,8 @@ def append(ctx: Context, number: int) -> None:
     handler.append("append", number)
 
 
-def insert(ctx: Context, number: int) -> None:
-    ctx.session.add(Row(number=number))
-    handler.append("insert", number)
+def invoice(ctx: Context, number: int) -> None:
+    billing.bill(ctx.session, number)
 
 
 def sleep(ctx: Context, number: int) -> None:
@@ -47,7 +45,7 @@ def idle(ctx: Context) -> None:
     pass
 
 
-jobs = {function.__name__: app.job(function.__name__)(function) for function in (append, insert, sleep, mixed, big)}
+jobs = {function.__name__: app.job(function.__name__)(function) for function in (append, invoice, sleep, mixed, big)}
 jobs["big"].items(count_to_label)
 for index in range(len(jobs), int(os.environ.get("BENCH_JOBS", 0))):
     app.job(f"idle-{index}", schedule=f"{index % 60} 3 29 2 *", catch_up="latest")(idle)

@@ -10,6 +10,7 @@ SLEEP_SECONDS = 0.05
 SLOW_SECONDS = 2
 WAIT_SECONDS = 0.2
 BATCH = 500
+STEPS = 3
 
 
 def append(job, number):

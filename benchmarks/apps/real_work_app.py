@@ -1,20 +1,19 @@
-"""cronfan's app with the jobs that the previous release cannot run: a batch, a waiting handler and an urgent job."""
+"""cronfan's app with a batch, an async handler, an urgent job, steps and signals."""
 
 import asyncio
+from datetime import timedelta
 
 from cronfan import Context
 
-from . import handler
+from . import billing, handler
 from .cronfan_app import app, connect, count_to_label, enqueue_one, enqueue_page, jobs, start_run
-from .rows import Row
 
-__all__ = ["app", "connect", "enqueue_one", "enqueue_page", "start_run"]
+__all__ = ["app", "connect", "enqueue_one", "enqueue_page", "signal", "start_run"]
 
 
-@app.job("insert-batch", batch=handler.BATCH)
-def insert_batch(ctx: Context, numbers: list[int]) -> None:
-    ctx.session.add_all(Row(number=number) for number in numbers)
-    handler.append_all("insert-batch", numbers)
+@app.job("invoice-batch", batch=handler.BATCH)
+def invoice_batch(ctx: Context, numbers: list[int]) -> None:
+    billing.bill_all(ctx.session, numbers)
 
 
 @app.job("wait")
@@ -28,5 +27,26 @@ def urgent(ctx: Context, number: int) -> None:
     handler.append("urgent", number)
 
 
-insert_batch.items(count_to_label)
-jobs.update({job.name: job for job in (insert_batch, wait, urgent)})
+@app.job("steps")
+def steps(ctx: Context, number: int) -> None:
+    for step in range(handler.STEPS):
+        ctx.step(f"step {step}", _step, number)
+    handler.append("steps", number)
+
+
+def _step(number: int) -> int:
+    return number
+
+
+@app.job("paid")
+def paid(ctx: Context, number: int) -> None:
+    ctx.wait_for("payment", f"paid:{number}", int, timeout=timedelta(days=1))
+    handler.append("paid", number)
+
+
+def signal(job, number):
+    app.signal(f"{job}:{number}", number)
+
+
+invoice_batch.items(count_to_label)
+jobs.update({job.name: job for job in (invoice_batch, wait, urgent, steps, paid)})

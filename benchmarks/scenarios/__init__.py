@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..apps.handler import BATCH
-from ..systems import PREVIOUS, PROCESSES, SYSTEMS
-from . import backlog, history, idle, latency, many_jobs, million, pipeline, previous, tenants, throughput
+from ..apps.handler import BATCH, STEPS
+from ..systems import PROCESSES, SYSTEMS
+from . import backlog, history, idle, latency, many_jobs, million, pipeline, tenants, throughput, waiting
 
 RABBITMQ, POSTGRES = "cronfan-rabbitmq", "cronfan-postgres"
-_OLD = tuple(system.name for system in PREVIOUS.values())
-_CURRENT = tuple(name for name in SYSTEMS if name not in _OLD)
+_QUEUES = tuple(name for name, system in SYSTEMS.items() if system.items)
 
 
 @dataclass(frozen=True)
@@ -29,33 +28,43 @@ SCENARIOS = {
     scenario.name: scenario
     for scenario in (
         Scenario(
+            "invoice",
+            "Read the customer, add the invoice",
+            throughput.invoice,
+            (RABBITMQ, "loop", "dbos", "celery", POSTGRES),
+            app="real_work_app",
+        ),
+        Scenario(
+            "batch",
+            f"The same, {BATCH} to a call",
+            throughput.invoice_in_batches,
+            (RABBITMQ, "loop", "celery", POSTGRES),
+            app="real_work_app",
+        ),
+        Scenario(
+            "steps",
+            f"A handler of {STEPS} steps",
+            throughput.steps,
+            (RABBITMQ, "dbos"),
+            (POSTGRES,),
+            app="real_work_app",
+        ),
+        Scenario(
+            "signal", "Signal to handler start, idle", waiting.signal_latency, (RABBITMQ, POSTGRES), app="real_work_app"
+        ),
+        Scenario(
             "latency",
             "Enqueue to handler start, idle",
             latency.idle_latency,
             (RABBITMQ, "celery", POSTGRES, "pgqueuer"),
             on_request=("dramatiq-confirms", "dramatiq", "procrastinate"),
         ),
-        Scenario("end-to-end", "End to end, from the first enqueue", throughput.end_to_end, _CURRENT, _OLD),
-        Scenario(
-            "insert",
-            "A handler that inserts a row",
-            throughput.insert,
-            (RABBITMQ, "celery"),
-            (POSTGRES, *_OLD),
-        ),
+        Scenario("end-to-end", "An empty handler, from the first enqueue", throughput.end_to_end, _QUEUES),
         Scenario(
             "drain",
             "Draining a preloaded backlog",
             throughput.drain,
-            tuple(name for name in _CURRENT if name != "dramatiq-confirms"),  # confirms change only its producer
-            _OLD,
-        ),
-        Scenario(
-            "batch",
-            f"A handler that inserts {BATCH} rows",
-            throughput.insert_in_batches,
-            (RABBITMQ, "celery", POSTGRES),
-            app="real_work_app",
+            tuple(name for name in _QUEUES if name != "dramatiq-confirms"),  # confirms change only its producer
         ),
         Scenario(
             "sleep",
@@ -66,12 +75,11 @@ SCENARIOS = {
         ),
         Scenario(
             "slow-after-fast",
-            "Eight 2-second items after a stream of fast ones, on 8 threads",
+            "Eight 2-second items after a stream of fast ones, with 8 threads to take",
             latency.slow_after_fast,
             (RABBITMQ, POSTGRES),
-            threads=latency.SLOW_ITEMS // PROCESSES,
+            threads=latency.SLOW_ITEMS // PROCESSES + 1,
         ),
-        Scenario("previous", "Against the previous release", previous.in_turns, (RABBITMQ, POSTGRES), long=True),
         Scenario(
             "wait",
             f"An async handler that waits 200 ms, on one process with {throughput.TASKS:,} tasks",
@@ -89,7 +97,7 @@ SCENARIOS = {
         ),
         Scenario(
             "million-batch",
-            "The same, inserting rows in batches",
+            "The same, billing in batches",
             million.million_in_batches,
             (RABBITMQ,),
             (POSTGRES,),
@@ -100,7 +108,7 @@ SCENARIOS = {
             "Many jobs, due every minute",
             many_jobs.minutely,
             (POSTGRES,),
-            (RABBITMQ, PREVIOUS[POSTGRES].name),
+            (RABBITMQ,),
             long=True,
         ),
         Scenario("backlog", "Reading a large backlog against a small one", backlog.backlog, (POSTGRES,), long=True),
@@ -112,12 +120,21 @@ SCENARIOS = {
         ),
         Scenario("history", "A long history against a short one", history.history, (POSTGRES,), long=True),
         Scenario(
+            "waiting",
+            "A million waiting items against one, idle",
+            waiting.idle_with_waiting_items,
+            (RABBITMQ,),
+            (POSTGRES,),
+            long=True,
+        ),
+        Scenario(
             "idle",
             "500 idle jobs against 5",
             idle.idle_jobs,
             (RABBITMQ, POSTGRES),
-            (PREVIOUS[RABBITMQ].name,),
             long=True,
         ),
     )
 }
+USUAL = ("invoice", "batch", "steps", "signal", "latency", "end-to-end", "million-batch", "minutely", "waiting", "idle")
+"""Those that run if none is named."""

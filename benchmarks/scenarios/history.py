@@ -10,7 +10,10 @@ import psycopg
 from cronfan import App, Context, Item
 from cronfan.admin import reports
 from cronfan.admin.status import status
-from cronfan.store import claims, jobs, outcomes, schema, workers
+from cronfan.engine import defining, outcomes
+from cronfan.store.cluster import workers
+from cronfan.store.items import claims
+from cronfan.store.schema import formats
 
 from ..tally import Failed
 from .throughput import scaled
@@ -24,7 +27,7 @@ _SHARES = 20
 _RUNS = """
     INSERT INTO cronfan_runs (job, period, kind, timezone, period_start, period_end, scheduled_at, state, phase,
                               fanned_out, counts, created_at, started_at, finished_at)
-    SELECT %(job)s, 'day-' || n, 'label', 'UTC', day, day, day, 'succeeded', 'settled',
+    SELECT %(job)s, 'day-' || n, 'label', 'UTC', day, day, day, 'succeeded', 'closed',
            true, json_build_object('done', %(share)s::bigint)::text, day, day, day
     FROM generate_series(%(runs)s::int, 1, -1) AS n, LATERAL (SELECT now() - n * interval '1 day' AS day) AS days
     RETURNING id
@@ -83,11 +86,11 @@ def _app_with_history(postgres, share):
     app = App(database_url=url)
     job = app.job(_JOB)(_never_called)
     try:
-        schema.migrate(app.database)
+        formats.migrate(app.database)
         with psycopg.connect(url, autocommit=True) as connection:
             _load_finished(connection, share)
             with app.database.write() as tx:
-                jobs.define(tx, app.definitions())
+                defining.define(tx, app.definitions(), app.revisions)
                 workers.register(tx, workers.Worker(_WORKER, "bench", [_JOB], 1, False, "outbox", 15, tx.now, tx.now))
             # After ANALYZE: when a new run arrives, the planner's statistics show nothing queued.
             job.enqueue_many([Item(f"new-{number}", number) for number in range(_REPEATS * _BATCH)])

@@ -14,16 +14,16 @@ SLOW_ITEMS = 8
 class Probes:
     """Single items, each timed from the call that enqueues it to the start of its handler."""
 
-    def __init__(self, deployment, mean_gap, job="append"):
+    def __init__(self, deployment, mean_gap, job="append", request="enqueue_one"):
         self._deployment = deployment
-        self._job = job
+        self._job, self._request = job, request
         self._mean_gap = mean_gap
         self._random = random.Random(0)
         self._sent = {}
 
-    def send(self):
-        (number,) = self._deployment.numbers(1)
-        self._sent[number] = self._deployment.produce("enqueue_one", self._job, number)
+    def send(self, number=None):
+        number = self._deployment.numbers(1)[0] if number is None else number
+        self._sent[number] = self._deployment.produce(self._request, self._job, number)
         # Uneven, so that the probes never fall into step with anyone's polling.
         time.sleep(self._mean_gap * self._random.uniform(0.5, 1.5))
 

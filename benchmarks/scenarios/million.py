@@ -3,7 +3,7 @@
 from ..deployment import Deployment
 from ..usage import PeakMemory
 from .latency import Probes
-from .throughput import create_rows_table, scaled
+from .throughput import create_billing_tables, scaled
 
 
 def million(system, servers, scale, job="big"):
@@ -21,12 +21,12 @@ def million(system, servers, scale, job="big"):
 
 
 def million_in_batches(system, servers, scale):
-    return million(system, servers, scale, "insert-batch")
+    return million(system, servers, scale, "invoice-batch")
 
 
 def _run(system, servers, job, count):
     with Deployment(system, servers, app="real_work_app") as deployment:
-        create_rows_table(deployment)
+        create_billing_tables(deployment)
         deployment.warm_up("append")
         ordinary, urgent = Probes(deployment, mean_gap=0.1), Probes(deployment, mean_gap=0.1, job="urgent")
         memory = PeakMemory(deployment.commands)

@@ -17,8 +17,8 @@ _APP = "tenants_app"
 _ZONES, _PROBES, _CLAIMS = 50, 20, 40
 _COPIES = """
     INSERT INTO cronfan_schedules
-        (job, name, timetable, catch_up, payload, changed_at, planned_timetable, plan_cursor, next_at)
-    SELECT job, n::text, timetable, catch_up, n::text, changed_at, planned_timetable, plan_cursor, next_at
+        (job, name, timetable, catch_up, payload, plan_cursor, next_at)
+    SELECT job, n::text, timetable, catch_up, n::text, plan_cursor, next_at
     FROM generate_series(%(zones)s::int, %(count)s::int - 1) AS n
     JOIN cronfan_schedules ON name = (n %% %(zones)s)::text
 """

@@ -3,10 +3,8 @@
 import time
 from dataclasses import replace
 
-from sqlalchemy import create_engine
-
+from ..apps import billing
 from ..apps.handler import SLEEP_SECONDS, WAIT_SECONDS
-from ..apps.rows import Base
 from ..deployment import Deployment
 from ..systems import PROCESSES
 from ..tally import Failed
@@ -37,18 +35,26 @@ def drain(deployment, scale):
     return _rate(len(lines) - warm - 1, lines[-1].time - lines[warm].time) | {"preloaded": len(lines)}
 
 
-def insert(deployment, scale):
-    return _insert(deployment, "insert", scaled(4_000, scale))
+def invoice(deployment, scale):
+    return _bill(deployment, "invoice", scaled(deployment.system.invoices, scale))
 
 
-def insert_in_batches(deployment, scale):
-    return _insert(deployment, "insert-batch", scaled(60_000, scale))
+def invoice_in_batches(deployment, scale):
+    return _bill(deployment, "invoice-batch", scaled(100_000, scale))
 
 
-def create_rows_table(deployment):
-    engine = create_engine(deployment.database_url.replace("postgresql:", "postgresql+psycopg:", 1))
-    Base.metadata.create_all(engine)
+def steps(deployment, scale):
+    return _first_enqueue_to_last_item(deployment, "steps", scaled(deployment.system.invoices // 2, scale))
+
+
+def create_billing_tables(deployment):
+    engine = billing.engine_for(deployment.database_url)
+    billing.Base.metadata.create_all(engine)
     engine.dispose()
+    with deployment.connect() as connection:
+        rows = "SELECT n, 'Customer ' || n, 100 + mod(n, 900) FROM generate_series(0, %s - 1) AS n"
+        connection.execute(f"INSERT INTO bench_customers {rows} ON CONFLICT DO NOTHING", [billing.CUSTOMERS])
+        connection.execute("ANALYZE bench_customers")
 
 
 def wait(system, servers, scale):
@@ -71,18 +77,21 @@ def sleep(deployment, scale):
     return _rate(len(lines), lines[-1].time - first_start) | {"ideal items/s": ideal}
 
 
-def _insert(deployment, job, count):
-    create_rows_table(deployment)
+def _bill(deployment, job, count):
+    create_billing_tables(deployment)
     figures = _first_enqueue_to_last_item(deployment, job, count)
     _check_rows(deployment, count)
     return figures
 
 
 def _first_enqueue_to_last_item(deployment, job, count):
-    deployment.warm_up(job)
-    numbers = deployment.numbers(count)
+    deployment.warm_up(job, most=count // 10)
+    numbers, before = deployment.numbers(count), deployment.cpu_seconds()
     began = deployment.enqueue(job, numbers)
-    return _rate(count, deployment.tally(job).wait_for(numbers)[-1].time - began)
+    seconds = deployment.tally(job).wait_for(numbers)[-1].time - began
+    used = {role: (total - before[role]) / count * 1e6 for role, total in deployment.cpu_seconds().items()}
+    used["all"] = sum(used.values())
+    return _rate(count, seconds) | {f"{role} CPU µs/item": value for role, value in used.items()}
 
 
 def _rate(items, seconds):
@@ -93,7 +102,7 @@ def _check_rows(deployment, count):
     first = deployment.numbers(0).start - count
     deadline = time.monotonic() + 10  # cronfan commits just after the handler has written its line
     with deployment.connect() as connection:
-        query = "SELECT count(*), count(DISTINCT number) FROM bench_rows WHERE number >= %s"
+        query = "SELECT count(*), count(DISTINCT number) FROM bench_invoices WHERE number >= %s"
         while (found := connection.execute(query, [first]).fetchone()) != (count, count):
             if time.monotonic() > deadline:
                 raise Failed(f"Expected {count:,} rows, found {found[0]:,}, of which {found[1]:,} differ.")
