@@ -1,12 +1,12 @@
 # The billing example at full size, on one machine:
-#   docker compose --file deploy/compose.yaml up --build --scale worker=3
-# Set the three secrets below in the environment, or in deploy/.env, unless this is just a trial.
+#   deploy/make-secrets.sh && docker compose --file deploy/compose.yaml up --build --scale worker=3
+# For a release with a new format, first run `docker compose stop scheduler worker web`; see docs/upgrading.md.
 name: cronfan
 
 x-environment: &environment
   CRONFAN_APP: billing:app
-  CRONFAN_DATABASE_URL: postgresql://cronfan:${POSTGRES_PASSWORD:-cronfan}@postgres:5432/cronfan
-  CRONFAN_BROKER_URL: amqp://cronfan:${RABBITMQ_PASSWORD:-cronfan}@rabbitmq:5672/
+  CRONFAN_DATABASE_URL: postgresql://cronfan:${POSTGRES_PASSWORD:?run deploy/make-secrets.sh}@postgres:5432/cronfan
+  CRONFAN_BROKER_URL: amqp://cronfan:${RABBITMQ_PASSWORD:?run deploy/make-secrets.sh}@rabbitmq:5672/
 
 x-cronfan: &cronfan
   build:
@@ -35,11 +35,11 @@ x-service: &service
 
 services:
   postgres:
-    image: postgres:18
+    image: postgres:18.6
     restart: unless-stopped
     environment:
       POSTGRES_USER: cronfan
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-cronfan}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run deploy/make-secrets.sh}
     ports: ["127.0.0.1:${POSTGRES_PORT:-5432}:5432"]
     # Images before 18 keep their data in /var/lib/postgresql/data instead.
     volumes: ["postgres:/var/lib/postgresql"]
@@ -50,7 +50,7 @@ services:
       start_period: 60s
 
   rabbitmq:
-    image: rabbitmq:4-management
+    image: rabbitmq:4.2-management
     restart: unless-stopped
     # The node's data folder is named after its host.
     hostname: rabbitmq
@@ -58,7 +58,7 @@ services:
     user: rabbitmq
     environment:
       RABBITMQ_DEFAULT_USER: cronfan
-      RABBITMQ_DEFAULT_PASS: ${RABBITMQ_PASSWORD:-cronfan}
+      RABBITMQ_DEFAULT_PASS: ${RABBITMQ_PASSWORD:?run deploy/make-secrets.sh}
     ports:
       - 127.0.0.1:${RABBITMQ_PORT:-5672}:5672
       - 127.0.0.1:${RABBITMQ_UI_PORT:-15672}:15672
@@ -98,7 +98,7 @@ services:
     command: [cronfan, web, --host, 0.0.0.0, --port, "8000"]
     environment:
       <<: *environment
-      CRONFAN_WEB_TOKEN: ${CRONFAN_WEB_TOKEN:-cronfan-local-trial-token}
+      CRONFAN_WEB_TOKEN: ${CRONFAN_WEB_TOKEN:?run deploy/make-secrets.sh}
       CRONFAN_WEB_ALLOWED_HOSTS: localhost,127.0.0.1
     ports: ["127.0.0.1:${WEB_PORT:-8000}:8000"]
     depends_on:

@@ -1,3 +1,4 @@
+# For a release with a new format, first delete the schedulers and workers, or this fails; see docs/upgrading.md.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -20,6 +21,23 @@ spec:
         runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
+      # The services wait for the migration, so none starts before the example has its customers.
+      # With your own jobs, delete this, or run your own migration here.
+      initContainers:
+        - name: seed
+          image: cronfan-billing:0.1.0
+          command: [python, billing.py]
+          envFrom:
+            - configMapRef: {name: cronfan}
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: secrets, mountPath: /etc/cronfan, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
       containers:
         - name: migrate
           image: cronfan-billing:0.1.0

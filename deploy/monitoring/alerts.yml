@@ -7,7 +7,7 @@ groups:
         expr: max without (instance) (cronfan_problem{kind="overdue"})
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.job_name }} has a period that is unfinished past its deadline."
+          summary: "{{ $labels.job_name }} has a period that is past its deadline, or stuck behind an earlier one."
           description: "`cronfan status` gives the reason and the fix."
 
       - alert: CronfanFailedRun
@@ -65,6 +65,14 @@ groups:
           summary: "{{ $labels.job_name }} has dead items."
           description: "`cronfan status` gives the reason and the fix."
 
+      - alert: CronfanCalendarEnds
+        expr: max without (instance) (cronfan_problem{kind="calendar_ends"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} is running out of holidays."
+          description: "`cronfan status` gives the reason and the fix."
+
       - alert: CronfanBlockedGroup
         expr: max without (instance) (cronfan_problem{kind="blocked_group"})
         for: 5m
@@ -89,20 +97,28 @@ groups:
           summary: "{{ $labels.job_name }} is held through an outage of its provider."
           description: "`cronfan status` gives the reason and the fix."
 
+      - alert: CronfanMismatch
+        expr: max without (instance) (cronfan_problem{kind="mismatch"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} has work that no worker's code fits."
+          description: "`cronfan status` gives the reason and the fix."
+
+      - alert: CronfanNeedsApproval
+        expr: max without (instance) (cronfan_problem{kind="needs_approval"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} has work that waits for approval."
+          description: "`cronfan status` gives the reason and the fix."
+
       - alert: CronfanStale
         expr: max without (instance) (cronfan_problem{kind="stale"})
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job_name }} ran with input that has changed since."
-          description: "`cronfan status` gives the reason and the fix."
-
-      - alert: CronfanOldProcess
-        expr: max without (instance) (cronfan_problem{kind="old_process"})
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.job_name }} waits until the previous release is stopped."
           description: "`cronfan status` gives the reason and the fix."
 
       - alert: CronfanOrphaned

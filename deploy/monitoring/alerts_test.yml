@@ -14,11 +14,13 @@ tests:
       - {series: 'cronfan_problem{kind="no_worker", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="unplannable", job_name="invoices", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="dead_items", job_name="invoices", instance="a"}', values: _ _ 1x6}
+      - {series: 'cronfan_problem{kind="calendar_ends", job_name="invoices", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="blocked_group", job_name="invoices", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="rejected_input", instance="a"}', values: _ _ 1x6}
       - {series: 'cronfan_problem{kind="held", job_name="invoices", instance="a"}', values: _ _ 1x16}
+      - {series: 'cronfan_problem{kind="mismatch", job_name="invoices", instance="a"}', values: _ _ 1x16}
+      - {series: 'cronfan_problem{kind="needs_approval", job_name="invoices", instance="a"}', values: _ _ 1x16}
       - {series: 'cronfan_problem{kind="stale", job_name="invoices", instance="a"}', values: _ _ 1x16}
-      - {series: 'cronfan_problem{kind="old_process", job_name="invoices", instance="a"}', values: _ _ 1x16}
       - {series: 'cronfan_problem{kind="orphaned", job_name="invoices", instance="a"}', values: _ _ 1x16}
       - {series: 'cronfan_problem{kind="paused", job_name="invoices", instance="a"}', values: _ _ 1x1441}
       - {series: 'cronfan_problem{kind="overdue", job_name="invoices", instance="b"}', values: _ _ 1x1}
@@ -29,7 +31,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, kind: overdue, job_name: invoices}
             exp_annotations:
-              summary: "invoices has a period that is unfinished past its deadline."
+              summary: "invoices has a period that is past its deadline, or stuck behind an earlier one."
               description: "`cronfan status` gives the reason and the fix."
       - {alertname: CronfanFailedRun, eval_time: 1m, exp_alerts: []}
       - alertname: CronfanFailedRun
@@ -87,6 +89,14 @@ tests:
             exp_annotations:
               summary: "invoices has dead items."
               description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanCalendarEnds, eval_time: 6m, exp_alerts: []}
+      - alertname: CronfanCalendarEnds
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: calendar_ends, job_name: invoices}
+            exp_annotations:
+              summary: "invoices is running out of holidays."
+              description: "`cronfan status` gives the reason and the fix."
       - {alertname: CronfanBlockedGroup, eval_time: 6m, exp_alerts: []}
       - alertname: CronfanBlockedGroup
         eval_time: 7m
@@ -111,6 +121,22 @@ tests:
             exp_annotations:
               summary: "invoices is held through an outage of its provider."
               description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanMismatch, eval_time: 16m, exp_alerts: []}
+      - alertname: CronfanMismatch
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: mismatch, job_name: invoices}
+            exp_annotations:
+              summary: "invoices has work that no worker's code fits."
+              description: "`cronfan status` gives the reason and the fix."
+      - {alertname: CronfanNeedsApproval, eval_time: 16m, exp_alerts: []}
+      - alertname: CronfanNeedsApproval
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: needs_approval, job_name: invoices}
+            exp_annotations:
+              summary: "invoices has work that waits for approval."
+              description: "`cronfan status` gives the reason and the fix."
       - {alertname: CronfanStale, eval_time: 16m, exp_alerts: []}
       - alertname: CronfanStale
         eval_time: 17m
@@ -118,14 +144,6 @@ tests:
           - exp_labels: {severity: warning, kind: stale, job_name: invoices}
             exp_annotations:
               summary: "invoices ran with input that has changed since."
-              description: "`cronfan status` gives the reason and the fix."
-      - {alertname: CronfanOldProcess, eval_time: 16m, exp_alerts: []}
-      - alertname: CronfanOldProcess
-        eval_time: 17m
-        exp_alerts:
-          - exp_labels: {severity: warning, kind: old_process, job_name: invoices}
-            exp_annotations:
-              summary: "invoices waits until the previous release is stopped."
               description: "`cronfan status` gives the reason and the fix."
       - {alertname: CronfanOrphaned, eval_time: 16m, exp_alerts: []}
       - alertname: CronfanOrphaned

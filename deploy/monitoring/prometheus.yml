@@ -9,7 +9,7 @@ rule_files:
 scrape_configs:
   - job_name: cronfan
     authorization:
-      # A file that holds the value of CRONFAN_WEB_TOKEN.
+      # A file that holds the value of CRONFAN_WEB_VIEW_TOKEN, or else of CRONFAN_WEB_TOKEN.
       credentials_file: /run/secrets/web_token
     static_configs:
       - targets: ["web:8000"]

@@ -1,5 +1,6 @@
 """cronfan as it arrives on another machine: by wheel, by git URL, and by `make demo`."""
 
+import re
 import sys
 import sysconfig
 import tomllib
@@ -57,7 +58,7 @@ def test_the_wheel_holds_every_file_of_the_packages_and_nothing_else(wheel):
     with zipfile.ZipFile(wheel) as archive:
         in_wheel = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert in_wheel == in_source
-    assert "cronfan/store/migrations/versions/r0001_tables.py" in in_wheel
+    assert "cronfan/store/schema/migrations/versions/r0001_tables.py" in in_wheel
     assert any(name.endswith(".html") for name in in_wheel)
 
 
@@ -118,3 +119,34 @@ def test_every_dependency_is_pinned_within_its_range():
     for requirement in map(Requirement, declared):
         if requirement.name != "cronfan":
             assert pins[canonicalize_name(requirement.name)] in requirement.specifier, requirement
+
+
+def test_the_extra_all_has_every_other():
+    extras = PROJECT["project"]["optional-dependencies"]
+    assert Requirement(*extras["all"]).extras == extras.keys() - {"all", "dev"}
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_the_oldest_versions_that_are_declared_work(wheel, environment):
+    extras = PROJECT["project"]["optional-dependencies"]
+    declared = [PROJECT["project"]["dependencies"], *(extras[name] for name in extras.keys() - {"all", "dev"})]
+    oldest = [re.sub(r">=([^,]+).*", r"==\1", requirement) for group in declared for requirement in group]
+    install(environment, wheel, *oldest, "httpx", "hypothesis", "pytest", "pytest-django", "pytest-timeout", "trustme")
+
+    run_demo(environment)
+    tests = [
+        *("unit/test_payloads.py", "unit/test_schedules.py", "unit/test_settings.py", "properties/test_values.py"),
+        *("connections/test_urls.py", "cli/test_commands.py", "web/test_api.py", "django/test_project.py"),
+    ]
+    command = [
+        "-m",
+        "pytest",
+        "-m",
+        "not long",
+        "-k",
+        "not schemathesis and not (django and mysql)",
+        "-p",
+        "no:cacheprovider",
+    ]
+    run(environment / "bin" / "python", *command, *(f"tests/{each}" for each in tests), cwd=ROOT)

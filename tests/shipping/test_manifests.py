@@ -3,6 +3,7 @@
 import configparser
 import re
 import shlex
+import sys
 import sysconfig
 
 import pytest
@@ -78,3 +79,16 @@ def test_systemd_accepts_the_units(tmp_path):
         (tmp_path / unit.name).write_text(text)
     # Without this option, a misspelt key is only a warning.
     run(find_program("systemd-analyze"), "verify", "--recursive-errors=no", *tmp_path.iterdir())
+
+
+@pytest.mark.ci
+def test_the_example_is_seeded_before_the_migration_without_which_no_service_starts(tmp_path):
+    (seed,), unit = PODS["cronfan-migrate"]["initContainers"], service_section(SYSTEMD / "cronfan-migrate.service")
+    (migrate,) = PODS["cronfan-migrate"]["containers"]
+    assert seed | {"name": "migrate", "command": ["cronfan", "migrate"]} == migrate
+    assert shlex.split(unit["ExecStartPre"])[1:] == seed["command"][1:]
+
+    place = {"cwd": ROOT / "examples" / "billing", "env": {"CRONFAN_DATABASE_URL": f"sqlite:///{tmp_path}/shop.db"}}
+    assert "customers are ready" in run(sys.executable, *seed["command"][1:], **place)
+    with pytest.raises(AssertionError, match="run `cronfan migrate`"):
+        run(sys.executable, "-m", "cronfan_tools", "scheduler", "--app", "billing:app", **place)
