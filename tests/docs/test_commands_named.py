@@ -38,13 +38,17 @@ def test_the_check_itself(text, expected):
     assert list(mistakes(text)) == expected
 
 
-def test_commands_and_flags_in_the_docs_exist():
+def mistakes_in(pages):
     found = []
-    for page in PAGES:
+    for page in pages:
         texts = [*code_spans(page), *(block.text for block in blocks(page, "sh", "bash", "shell"))]
         texts += [line for block in blocks(page, "console") for line in block.text.splitlines() if line[:1] == "$"]
         found += [(page.name, mistake) for text in texts for mistake in mistakes(text)]
-    assert found == []
+    return found
+
+
+def test_commands_and_flags_in_the_docs_exist():
+    assert mistakes_in(PAGES) == []
 
 
 def test_commands_page_names_every_command_and_flag():

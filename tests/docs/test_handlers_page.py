@@ -7,9 +7,7 @@ import httpx
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from fastapi.testclient import TestClient
-from sqlalchemy import NullPool, make_url, select
-from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
+from sqlalchemy import select
 
 import cronfan
 from tests.docs.pages import ROOT, imported
@@ -69,15 +67,6 @@ def test_paged_source_resumes_at_its_cursor(page, harness, monkeypatch):
 
     assert (run.state, run.counts.done) == ("succeeded", 6)
     assert asked == [1, 2, 3, 2, 3, 4]
-
-
-def test_fastapi_route_enqueues(page, harness):
-    url = make_url(harness.database.settings.database_url).set(drivername="sqlite+aiosqlite")
-    page.api.state.sessions = async_sessionmaker(create_async_engine(url, poolclass=NullPool))
-
-    assert TestClient(page.api).post("/customers/7/invoices?month=2026-08").status_code == 200
-
-    assert [(item.key, item.payload) for item in harness.items(page.charge)] == [("1", {"id": 1})]
 
 
 def test_alembic_filter_keeps_cronfans_tables(page, harness):

@@ -15,18 +15,24 @@ from cronfan_tools.testing import Harness
 from tests.docs.command_line import FLAGS
 
 EXPORTS = """App ConfigError Context CronfanError DeadItem Enqueued FinishedRun InvalidItem Item Job Period Reject Retry
-    Scan Snooze include_name
+    Scan Snooze include_name BusinessDay Calendar
     Amendment Backfill Consequence Counts Duration Gap HistoryEntry ItemInfo ItemState Progress Repair
-    RunReport RunState SetupError Started StoredItem UsageError Limit Unavailable BatchItem"""
-JOB_OPTIONS = """schedule timezone catch_up catch_up_window grace start covers after overlap retry timeout concurrency
-    rate deadline keep result each source_timeout limit priority outage max_outage per_group ordered"""
+    RunReport RunState SetupError Started StoredItem UsageError Limit Unavailable BatchItem KeyConflict ProblemReport
+    Private Erasure Signal ChildCancelled"""
+JOB_OPTIONS = """calendar off_day
+    schedule timezone catch_up catch_up_window grace start covers after overlap retry timeout concurrency
+    rate deadline keep result each source_timeout limit priority outage max_outage per_group ordered was"""
 PARAMETERS = {
+    Job.erase: "keys group dry_run by",
+    Job.list_items: "period state group error",
+    Job.runs: "",
     App: "include session_factory",
     App.job: "name",
     App.command: "name command env cwd stdin",
-    Job.enqueue: "payload key session run_at delay period by group again",
-    Job.enqueue_async: "payload key session run_at delay period by group again",
-    Job.enqueue_many: "items session",
+    Job.enqueue: "payload key session run_at delay period by group again detached on_conflict",
+    Job.enqueue_async: "payload key session run_at delay period by group again detached on_conflict",
+    Job.enqueue_many_async: "items session detached on_conflict",
+    Job.enqueue_many: "items session detached on_conflict",
     App.limit: "name rate concurrency",
     Job.set_schedule: "name schedule timezone payload catch_up session",
     Job.remove_schedule: "name session",
@@ -35,20 +41,33 @@ PARAMETERS = {
     Job.backfill: "start end dry_run by",
     Job.pause: "by",
     Job.resume: "skip_missed dry_run by",
-    Job.retry: "period keys error id state dry_run by",
-    Job.cancel: "period keys error id state all running dry_run by",
-    Job.redo: "period keys error id stale all followers dry_run by",
+    Job.retry: "refresh period keys error id state dry_run by",
+    Job.cancel: "period keys error id state all running kill dry_run by",
+    Job.redo: "refresh period keys error id stale all followers dry_run by",
     Job.rescan: "period dry_run by",
+    Job.approve: "period dry_run by",
     Job.dismiss: "period by",
     Job.get: "key period id",
     Job.get_async: "key period id",
     Job.wait: "key period id timeout",
     Job.wait_async: "key period id timeout",
     Job.history: "key limit",
-    Context.results: "job",
+    Context.results: "job key group",
+    App.signal: "name payload session detached on_conflict",
+    App.signal_async: "name payload session detached on_conflict",
+    Context.step: "name function",
+    Context.step_async: "name function",
+    Context.sleep: "name duration",
+    Context.sleep_async: "name duration",
+    Context.wait_for: "name signal type timeout",
+    Context.wait_for_async: "name signal type timeout",
+    Context.gather: "name job items skip_cancelled",
+    Context.gather_async: "name job items skip_cancelled",
     Context.progress: "done total",
-    Scan.results: "job",
+    Scan.results: "job key group",
     Harness.audit: "job",
+    cronfan.Calendar: "holidays weekend",
+    cronfan.BusinessDay: "n at",
     Retry: "attempts delay max_delay jitter",
     Item: "key payload cursor group",
     cronfan.Snooze: "delay",
@@ -60,17 +79,19 @@ PARAMETERS = {
     Harness.items: "job period state key group",
 }
 MEMBERS = {
-    App: "on_dead around_item",
+    App: "on_dead on_problem around_item lifespan",
     Job: "name items on_finish schedules",
     Context: """job key attempt period first_attempt_at log idempotency_key session with_session generation cancelled
-        items""",
+        items async_session""",
     cronfan.BatchItem: "key attempt generation idempotency_key fail",
     Scan: "period session after",
     cronfan.Period: "key start end scheduled_at",
     cronfan.Enqueued: "id created",
     cronfan.FinishedRun: "job period state counts error started_at finished_at",
     cronfan.DeadItem: "id job period key payload attempts last_error finished_at",
-    cronfan.ItemInfo: "id key period state attempts generation payload result progress last_error finished_at",
+    cronfan.ItemInfo: "id key period state attempts generation payload result progress last_error finished_at"
+    " waiting_for",
+    cronfan.Signal: "name payload sent_at",
     cronfan.Progress: "done total",
     cronfan.Repair: "items periods running unmatched",
     cronfan.Amendment: "items periods followers waits_for unmatched",
@@ -111,10 +132,12 @@ COMMANDS = {
     "history": "--app --json --limit",
     "audit": "--app --json --limit",
     "run": "--app --period --json --extra --wait --yes --by",
-    "enqueue": "--app --json --key --period --by",
-    "retry": "--app --json --period --key --keys-from --error --id --state --dry-run --by --group",
-    "redo": "--app --json --period --key --keys-from --error --id --stale --all --followers --dry-run --by",
+    "enqueue": "--app --json --key --period --by --on-conflict",
+    "retry": "--refresh --app --json --period --key --keys-from --error --id --state --dry-run --by --group",
+    "redo": "--refresh --no-refresh "
+    "--app --json --period --key --keys-from --error --id --stale --all --followers --dry-run --by",
     "rescan": "--app --json --period --dry-run --by",
+    "approve": "--app --json --period --dry-run --by",
     "dismiss": "--app --json --period --by",
     "cancel": "--app --json --period --key --keys-from --error --id --state --all --running --dry-run --by --group",
     "pause": "--app --json --by",

@@ -8,11 +8,17 @@ from cronfan import App
 from tests.docs.pages import PAGES, ROOT, blocks, imported, page_id, project_files
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python", "py") and not project_files(page)], ids=page_id
-)
+def is_module(page):
+    return blocks(page, "python", "py") and not project_files(page)
+
+
+@pytest.mark.parametrize("page", list(filter(is_module, PAGES)), ids=page_id)
 def test_page_runs(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    run_page(page, request)
+
+
+def run_page(page, request):
     with imported(page) as module:
         for name, value in list(vars(module).items()):
             if type(value) is App:
@@ -22,8 +28,12 @@ def test_page_runs(page, request, tmp_path, monkeypatch):
 
 
 def test_readme_opens_with_a_complete_jobs_module(cronfan_harness, caplog):
+    run_readme(ROOT / "README.md", cronfan_harness, caplog)
+
+
+def run_readme(page, cronfan_harness, caplog):
     names = {"__name__": __name__}
-    exec(blocks(ROOT / "README.md", "python")[0].text, names)
+    exec(blocks(page, "python")[0].text, names)
     with caplog.at_level("INFO"):
         cronfan_harness(names["app"], now="2026-10-02").drain()
     assert "Customer 4711 owes 2700 cents for 2026-09" in caplog.text and "Billed 2700 cents" in caplog.text

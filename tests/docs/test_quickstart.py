@@ -57,11 +57,15 @@ class Terminal:
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("install", [False, pytest.param(True, marks=pytest.mark.long)], ids=["here", "new-venv"])
 def test_from_first_job_to_retried_item(install, tmp_path):
+    follow_quickstart(PAGE, tmp_path, install=install)
+
+
+def follow_quickstart(page, tmp_path, *, install=False):
     folder = tmp_path / "first-job"
     folder.mkdir()
     (tmp_path / "cronfan").symlink_to(ROOT)
-    (folder / "jobs.py").write_text(blocks(PAGE, "python")[0].text)
-    lines = [line for block in blocks(PAGE, "sh") for line in block.text.splitlines()]
+    (folder / "jobs.py").write_text(blocks(page, "python")[0].text)
+    lines = [line for block in blocks(page, "sh") for line in block.text.splitlines()]
 
     with contextlib.ExitStack() as stack:
         terminal = Terminal(folder, stack)

@@ -29,13 +29,18 @@ def test_the_keys_of_covered_periods(cronfan_harness):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "covers", "runs"),
-    [(2, 4, None, 2), (4, 2, None, 0), (2, 4, "previous_day", 1), (4, 2, "previous_day", 1)],
+    ("old", "new", "covers", "states"),
+    [
+        (2, 4, None, ["pending", "succeeded"]),
+        (4, 2, None, ["succeeded"]),
+        (2, 4, "previous_day", ["succeeded"]),
+        (4, 2, "previous_day", ["succeeded"]),
+    ],
 )
-def test_moving_the_time_of_day_at_three(old, new, covers, runs, tmp_path):
+def test_moving_the_time_of_day_at_three(old, new, covers, states, tmp_path):
     url = f"sqlite:///{tmp_path}/cronfan.db"
     with Harness(app_with(schedule=f"0 {old} * * *", covers=covers), url, now="2026-08-12T00:00") as before:
         before.advance(hours=3)
     with Harness(app_with(schedule=f"0 {new} * * *", covers=covers), url, now=before.now) as after:
         after.advance(hours=20)
-        assert len(after.runs("job")) == runs
+        assert [run.state for run in after.runs("job")] == states

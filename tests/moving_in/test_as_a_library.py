@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.system import ROOT
 
 MISTAKES = """\
@@ -49,6 +51,7 @@ start(pdf)
 """
 
 
+@pytest.mark.ci
 def test_strict_mypy_sees_payloads_and_results_and_accepts_the_examples(tmp_path):
     mistakes = tmp_path / "mistakes.py"
     mistakes.write_text(MISTAKES)

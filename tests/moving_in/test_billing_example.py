@@ -13,6 +13,38 @@ from cronfan import App
 from tests.support.system import ROOT
 
 
+def approve_all(billing, harness):
+    harness.drain()
+    while billing.bill.approve().periods:
+        harness.drain()
+
+
+def test_a_tariff_with_a_zero_too_many_reaches_only_the_canary(billing, cronfan_harness, monkeypatch):
+    bank, refund, mail = Mock(wraps=billing.charge_card), Mock(), Mock()
+    for name, provider in {"charge_card": bank, "refund": refund, "send_email": mail}.items():
+        monkeypatch.setattr(billing, name, provider)
+    harness = cronfan_harness(billing.app, now="2025-01-15")
+    billing.set_up_shop(harness.engine, customers=15)
+    approve_all(billing, harness)
+    billing.set_tariff(harness.engine, "2025-01", 1000)
+
+    def cents():
+        (review,) = billing.bill.approve(dry_run=True).reviews
+        return next((each.total, each.previous) for each in review.stages[0].totals if each.field == "cents")
+
+    harness.advance("2025-02-02")
+    assert cents() == (190_000, 19_000) and bank.call_count == 15 + 10
+
+    billing.set_tariff(harness.engine, "2025-01", 100)
+    billing.bill.redo("2025-01", followers="all")
+    harness.drain()
+    assert cents() == (19_000, 19_000) and refund.call_count == 10
+
+    approve_all(billing, harness)
+    summaries = [call.args[1] for call in mail.mock_calls if call.args[0].startswith("accounts")]
+    assert summaries == ["Billed for 2024-12: 285.00 EUR", "Billed for 2025-01: 285.00 EUR"]
+
+
 def test_a_year_of_billing_with_an_outage_and_retries(billing, cronfan_harness, monkeypatch):
     bank = Mock(side_effect=[ConnectionError("the bank is down")] * 5 + [f"pay_{n}" for n in range(36)])
     monkeypatch.setattr(billing, "charge_card", bank)
@@ -20,9 +52,11 @@ def test_a_year_of_billing_with_an_outage_and_retries(billing, cronfan_harness, 
     billing.set_up_shop(harness.engine, customers=3)
 
     harness.advance("2025-04-15")
+    approve_all(billing, harness)
     harness.advance(days=70, outage=True)
     assert len(harness.runs("bill")) == 4
     harness.advance("2025-12-31")
+    approve_all(billing, harness)
 
     months = ["2024-12", *(f"2025-{month:02}" for month in range(1, 12))]
     assert [(run.period, run.state) for run in harness.runs("bill")] == [(m, "succeeded") for m in months[::-1]]
@@ -55,7 +89,7 @@ def test_billing_survives_being_run_twice(billing, cronfan_harness, monkeypatch)
     monkeypatch.setattr(billing, "send_email", mail)
     harness = cronfan_harness(billing.app, now="2025-01-15", twice=True)
     billing.set_up_shop(harness.engine, customers=3)
-    harness.drain()
+    approve_all(billing, harness)
 
     assert (bank.call_count, len({call.kwargs["idempotency_key"] for call in bank.mock_calls})) == (6, 3)
     assert (mail.call_count, len({call.kwargs["message_id"] for call in mail.mock_calls})) == (8, 4)
@@ -74,7 +108,7 @@ def january(billing, cronfan_harness, monkeypatch):
 
     def sent():
         mail.reset_mock()
-        harness.drain()
+        approve_all(billing, harness)
         return {call.args[0].partition("@")[0]: call.args[1] for call in mail.mock_calls}
 
     def set_price(customer, cents):
@@ -126,7 +160,7 @@ def test_a_new_installation_is_seeded_once_and_catches_up(billing, new_database,
     billing.set_up_shop(harness.engine)
     with harness.session() as session, session.begin():
         assert session.query(billing.Customer).filter(billing.Customer.id > 2).update({"active": False}) == 198
-    harness.drain()
+    approve_all(billing, harness)
 
     assert [run.period for run in harness.runs("bill")] == ["2030-05", "2030-04", "2030-03"]
     assert len(harness.items("mail", state="done")) == 6

@@ -125,6 +125,12 @@ def test_a_payload_too_big_for_a_variable_is_in_the_file_which_the_program_may_t
     assert json.loads((tmp_path / "taken").read_text()) == "x" * 500_000
 
 
+def test_a_command_that_would_get_nothing_for_a_big_payload_is_not_started(attempts, tmp_path):
+    [attempt] = attempts('echo "$CRONFAN_PAYLOAD" > out', "x" * 500_000, cwd=tmp_path, retry=Retry(attempts=3))
+    assert attempt.ending == "rejected" and "$CRONFAN_PAYLOAD_FILE" in attempt.error
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("command", [FAMILY, ["timeout", "600", "sh", "-c", FAMILY]], ids=["shell", "own group"])
 def test_a_time_out_kills_the_whole_group(attempts, tmp_path, command):
     [attempt] = attempts(command, cwd=tmp_path, timeout=3)

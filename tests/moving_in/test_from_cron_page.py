@@ -10,6 +10,10 @@ PAGE = ROOT / "docs/from-cron.md"
 
 
 def test_the_page_s_jobs_catch_up_in_order(cronfan_harness, tmp_path, monkeypatch):
+    catch_up_programs(PAGE, cronfan_harness, tmp_path, monkeypatch)
+
+
+def catch_up_programs(page, cronfan_harness, tmp_path, monkeypatch):
     php = tmp_path / "php"
     php.write_text('#!/bin/sh\nshift; echo "$@" >> calls\n')
     php.chmod(0o755)
@@ -17,8 +21,8 @@ def test_the_page_s_jobs_catch_up_in_order(cronfan_harness, tmp_path, monkeypatc
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.chdir(tmp_path)
 
-    with imported(PAGE) as page:
-        harness = cronfan_harness(page.app, now="2026-03-15")
+    with imported(page) as module:
+        harness = cronfan_harness(module.app, now="2026-03-15")
         harness.advance(days=60, outage=True)
         harness.drain()
 

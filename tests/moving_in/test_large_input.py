@@ -68,6 +68,7 @@ def test_a_huge_line_is_named_and_the_others_are_imported(import_crontab):
 
 
 @pytest.mark.parametrize("line", ["{minute} {hour} * * * ./report {number}", "0 2 * * * ./report", "A{number}=b"])
+@pytest.mark.ci
 def test_ten_times_the_lines_take_about_ten_times_as_long(line):
     def seconds(count):
         text = "\n".join(line.format(minute=n % 60, hour=n // 60 % 24, number=n) for n in range(count))

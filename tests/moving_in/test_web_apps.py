@@ -26,10 +26,11 @@ pymysql.install_as_MySQLdb()
 
 from django.db import connection, transaction
 from django.test import Client
+from cronfan import App
 from cronfan_tools.testing import Harness
-from django_shop import Order, create_table, export_order, jobs
+from django_shop import Order, app, create_table, export_order
 
-with Harness(jobs, jobs.settings.database_url) as harness:
+with Harness(app) as harness:
     create_table()
     client = Client(SERVER_NAME="localhost")
     assert client.post("/orders", {TOO_MANY}).status_code == 400
@@ -38,7 +39,13 @@ with Harness(jobs, jobs.settings.database_url) as harness:
         assert not export_order.enqueue(placed, key=placed, session=connection).created
         assert Order.objects.count() == 1
     harness.drain()
-    assert [item.state for item in harness.items(export_order)] == ["done"]
+    assert [item.state for item in harness.items(export_order)] == ["done"] and Order.objects.get().exported
+
+plain = App().job("plain")(lambda ctx: None)
+with transaction.atomic():
+    plain.enqueue(key=1, session=connection)
+    transaction.set_rollback(True)
+assert plain.enqueue(key=1, session=connection).created
 """
 
 
@@ -64,8 +71,8 @@ def test_fastapi_on_postgresql(load_example, new_database, cronfan_harness, part
 
 def test_django_on_postgresql_with_its_own_server_and_a_real_worker(new_system, partner, tmp_path):
     system = new_system("postgres")
-    system.deploy("")
-    env = system.env(app="django_shop:jobs")
+    env = system.env(app="django_shop:app")
+    subprocess.run([sys.executable, "django_shop.py", "migrate"], cwd=DJANGO_FOLDER, env=env, check=True)
     port = free_port()
 
     system.services.append(Service(["worker"], DJANGO_FOLDER, env, tmp_path / "worker.log"))
