@@ -125,6 +125,27 @@ def test_unfinished_work_is_cancelled_wherever_it_waits_and_its_key_is_a_quiet_r
     assert ran == ["Came back"]
 
 
+def test_a_groups_run_time_schedule_goes_with_it_and_stays_if_only_a_key_is_erased(app, stage):
+    @app.job("report")
+    def report(ctx, customer: Customer): ...
+
+    cronfan = stage(app)
+    cronfan.advance("2026-05-01T12:00:00Z")
+    report.set_schedule("acme", "0 8 * * *", payload=Customer(id=1, name=NAME))
+    report.set_schedule("globex", "0 8 * * *", payload=Customer(id=2, name="Other"))
+    cronfan.advance("2026-05-02T12:00:00Z")
+    cronfan.advance("2026-05-03T12:00:00Z")
+
+    assert report.erase(keys="acme@2026-05-02T08:00:00Z", group="acme") == Erasure(1, 0, {})
+    assert report.erase(group="acme", dry_run=True) == Erasure(1, 0, {}, schedule="acme")
+    assert len(report.schedules()) == 2
+    assert report.erase(group="acme") == Erasure(1, 0, {}, schedule="acme")
+
+    cronfan.advance("2026-05-04T12:00:00Z")
+    assert traces(cronfan) == []
+    assert sorted(item.group for item in report.list_items()) == ["acme"] * 2 + ["globex"] * 3
+
+
 def test_a_running_item_stores_nothing_more(app, stage):
     @app.job("export", result=True)
     def export(ctx, customer: Customer) -> str:

@@ -6,7 +6,7 @@ from cronfan.admin.actors import Actor
 from cronfan.admin.catalog import Catalog, by_any_name
 from cronfan.admin.repairs import carry_out, finish_erasures
 from cronfan.admin.reports import Selection, item_filter
-from cronfan.engine import cancelling
+from cronfan.engine import cancelling, erasing
 from cronfan.errors import UsageError
 from cronfan.model.item_states import ItemState
 from cronfan.store.db.transaction import Tx
@@ -32,6 +32,8 @@ class Erasure:
     """How many items of each job that follows with `each`."""
     unmatched: list[str] = field(default_factory=list)
     """The keys that were named and matched no item."""
+    schedule: str | None = None
+    """The group's run-time schedule, which is removed."""
 
 
 @by_any_name
@@ -53,6 +55,7 @@ def erase(catalog: Catalog, selection: Selection, *, dry_run: bool = False, by: 
             items.count(tx, match, _UNFINISHED, items.NOT_ERASED) + len(coming),
             {job: count for job, count in followers.items() if count},
             [key for key in items.unmatched_keys(tx, match, _ANY_STATE) if key not in coming],
+            erasing.schedule_of(tx, match),
         )
     if not dry_run:
         carry_out(catalog, Request(Action.ERASE, match, _ANY_STATE), by, {})

@@ -14,7 +14,7 @@ from cronfan.store.items import erasure, gathers, inserts, refreshes
 from cronfan.store.items import transitions as item_transitions
 from cronfan.store.items.query import Filter
 from cronfan.store.items.transitions import Locked
-from cronfan.store.jobs import links
+from cronfan.store.jobs import links, schedules
 from cronfan.store.reports import audit, quoted_errors
 from cronfan.store.runs import approvals, repairs, result_reads
 from cronfan.store.runs.repairs import Action, Stored
@@ -22,8 +22,16 @@ from cronfan.store.runs.repairs import Action, Stored
 _PAGE = 200
 
 
+def schedule_of(tx: Tx, match: Filter) -> str | None:
+    """The run-time schedule that feeds the group, if all of that is erased. It holds a payload for each later item."""
+    name = match.group if match.keys is None else None
+    return name if name is not None and schedules.is_set(tx, match.job, name) else None
+
+
 def erase_pending(tx: Tx, match: Filter) -> int:
-    """Delete the rows that are not items yet, also rejected ones. Returns how many erased items stand for them."""
+    """Delete what is not an item yet, also rejected rows. Returns how many erased items stand for the rows."""
+    if name := schedule_of(tx, match):
+        schedules.remove(tx, match.job, name)
     groups: dict[str, str | None] = {}
     for table in () if match.run_id else pending.TABLES:
         rows = cancelling.matching(tx, match, pending.find(tx, table, match, cancelled=None))

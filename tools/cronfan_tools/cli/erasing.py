@@ -26,11 +26,13 @@ def erase(
     done = erasing.erase(loaded, chosen, dry_run=dry_run, by=actor(by, "cli"))
     if as_json:
         print_json(shapes.extended(shapes.Erased, done, dry_run=dry_run))
-    elif done.items or done.followers:
+    elif done.items or done.followers or done.schedule:
         for name, count in {job: done.items, **done.followers}.items():
             say(f"{'Would erase' if dry_run else 'Erased'} {counted(count, 'item')} of {name}.")
         if done.cancelled:
             say(f"{'Would cancel' if dry_run else 'Cancelled'} {counted(done.cancelled, 'unfinished item')} of {job}.")
+        if done.schedule:
+            say(f"{'Would remove' if dry_run else 'Removed'} the run-time schedule {done.schedule}.")
     else:
         say(f"No item of {job} that matches has anything left to erase.")
     mention_unmatched(done.unmatched, "item")

@@ -67,10 +67,13 @@ def put(sql: Sql, job: str, name: str, timetable: Timetable, catch_up: CatchUp, 
     sql.rows(_MOVE, position(planning.edited(_cursor(cursor), _timetable(old), timetable, sql.now)))
 
 
+def is_set(sql: Sql, job: str, name: str) -> bool:
+    return bool(sql.rows(_FIND, {"job": job, "name": sql.dialect.key_parameter(name)}))
+
+
 def remove(sql: Sql, job: str, name: str) -> bool:
-    which = {"job": job, "name": sql.dialect.key_parameter(name)}
-    found = bool(sql.rows(_FIND, which))
-    sql.rows(f"DELETE FROM cronfan_schedules {_WHICH}", which)
+    found = is_set(sql, job, name)
+    sql.rows(f"DELETE FROM cronfan_schedules {_WHICH}", {"job": job, "name": sql.dialect.key_parameter(name)})
     return found
 
 

@@ -26,6 +26,7 @@ def erase(visit: Visit) -> Proposal:
             f"{job} loses the payloads, results and errors of {counted(count, 'item')}."
             for job, count in counts.items()
         ),
+        *([f"The run-time schedule {seen.schedule} is removed."] if seen.schedule else []),
         "Unfinished ones are cancelled. Keys and outcomes stay, and none of them can be retried or redone.",
         "This covers every period, and cannot be undone.",
     ]
@@ -33,4 +34,5 @@ def erase(visit: Visit) -> Proposal:
     question = f"Erase the data of {whose}?"
     effects += [f"The keys are {', '.join(keys)}."] if len(keys) > 1 else []
     home = visit.url("jobs", chosen.job, "items", key=key, group=group)
-    return Proposal(question, effects, "Erase" if any(counts.values()) else None, carry_out, home, danger=True)
+    button = "Erase" if any(counts.values()) or seen.schedule else None
+    return Proposal(question, effects, button, carry_out, home, danger=True)
