@@ -9,6 +9,7 @@ import pytest
 from cronfan import Item, Reject, Retry, Snooze, Unavailable, UsageError
 from cronfan.admin.status import status
 from cronfan.store.schema.tables import heartbeats, lease
+from cronfan_scheduler.delivery.reconciler import reconcile_without_broker
 
 USUAL_SETUPS = ["sqlite"]
 MONTHLY = {"schedule": "0 2 1 * *", "covers": "previous_month", "catch_up": "all"}
@@ -264,6 +265,7 @@ def test_a_run_stops_at_failures_that_have_not_died_and_approval_starts_the_coun
 
     shop.errors = {key: error for key, error in shop.errors.items() if key[1] > 6}
     bill.approve(FEBRUARY)
+    assert reconcile_without_broker(harness.term) == 0, "items that are about to be sent again are not lost"
     harness.advance(seconds=1)
     assert harness.runs(bill)[0].counts.done == 28 and "needs_approval" not in problems(app)
     shop.errors.clear()

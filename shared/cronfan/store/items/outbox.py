@@ -19,6 +19,7 @@ from cronfan.store.db.transaction import NOW, Tx
 from cronfan.store.dialects import Dialect
 from cronfan.store.items.counting import item_beyond
 from cronfan.store.jobs.definitions import MAY_RUN
+from cronfan.store.runs.budgets import RUNS_TO_RESEND
 from cronfan.store.schema.tables import NO_RUN, items, jobs, outbox, runs
 
 _MOST_LEFT_OUT = 100
@@ -27,6 +28,8 @@ _FRONT_ROWS = 100
 
 NOT_STOPPED = items.c.run_id.not_in(select(runs.c.id).where(runs.c.phase == Phase.OPEN, runs.c.stopped))
 """For a query on items. Those of a run that has reached `stop_at` need no row or message until it is approved."""
+# After approval the rows are made a page at a time, so one that is missing meanwhile is not lost.
+_NEEDS_ROW = NOT_STOPPED & items.c.run_id.not_in(RUNS_TO_RESEND)
 
 
 class OutboxRow(NamedTuple):
@@ -220,7 +223,7 @@ def overtaken(tx: Tx, job: str, since: datetime, limit: int) -> tuple[datetime |
         return None, set()
     due_at, item_id = max(map(tuple, places))
     before = (c.due_at < due_at) | ((c.due_at == due_at) & (c.id < item_id))
-    query = select(c.id).where(c.job == job, c.state == ItemState.QUEUED, ~c.alone, before, NOT_STOPPED)
+    query = select(c.id).where(c.job == job, c.state == ItemState.QUEUED, ~c.alone, before, _NEEDS_ROW)
     if due(tx, job, Lane.WORK, 1):
         # A backlog waits for the relay. The index can leave that out by its ids, without reading its rows.
         query = query.where(c.id < max(place.id for place in places))
@@ -235,7 +238,7 @@ def without_rows(tx: Tx, job: str, limit: int) -> set[int]:
     # A join could be planned as a nested loop when the statistics are stale. Grouping a union never is.
     both = union_all(
         select(items.c.id, literal_column("0").label("has_row")).where(
-            items.c.job == job, items.c.state == ItemState.QUEUED, items.c.due_at <= tx.now_sql, NOT_STOPPED
+            items.c.job == job, items.c.state == ItemState.QUEUED, items.c.due_at <= tx.now_sql, _NEEDS_ROW
         ),
         select(_each_item(tx), literal_column("1")).where(
             outbox.c.job == job, outbox.c.lane.in_([Lane.WORK, Lane.ISOLATED]), outbox.c.due_at <= tx.now_sql
