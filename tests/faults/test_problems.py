@@ -159,9 +159,10 @@ def hang(*_):
 
 @pytest.mark.long
 @pytest.mark.parametrize("fault", ["alarm", "away from the leader", "away from the worker", "stuck relay"])
-def test_items_that_the_broker_does_not_bring_are_stalled(deploy, shared_server, fault):
-    system, jobs = deploy("postgres+rabbitmq", PLAIN_WORK + STUCK_RELAY, lease_seconds=LEASE)
-    broker, url = shared_server("rabbitmq"), system.settings["broker_url"]
+def test_items_that_the_broker_does_not_bring_are_stalled(request, deploy, shared_server, fault):
+    broker = request.getfixturevalue("own_broker") if fault == "alarm" else shared_server("rabbitmq")
+    url = broker.create_vhost()
+    system, jobs = deploy("postgres", PLAIN_WORK + STUCK_RELAY, broker_url=url, lease_seconds=LEASE)
     with Proxy(broker.port) as to_leader, Proxy(broker.port) as to_worker:
         scheduler = system.start("scheduler", broker_url=to_leader.rewrite(url))
         system.start("worker", broker_url=to_worker.rewrite(url))
