@@ -19,11 +19,13 @@ def test_a_migration_that_waits_for_an_open_transaction_lets_others_pass(release
         forgotten.exec_driver_sql("UPDATE cronfan_items SET attempts = 0 WHERE id = 0")
         migration = new.start("migrate")
         system.wait_for(lambda: "open transaction" in migration.log, 30)
-        assert old.json("enqueue", "export")["created"]
+        # As an app does. The old command also looks for a scheduler, in a table that MySQL has renamed by now.
+        old.run_python("assert app.jobs['export'].enqueue().created")
         assert migration.process.poll() is None
 
     assert migration.process.wait(60) == 0
     assert formats.stored(system.app.database) == formats.FORMAT
+    assert system.count("export", "queued") == 1
 
 
 @setups(also=["mysql", "mariadb"])
