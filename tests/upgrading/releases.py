@@ -1,6 +1,5 @@
 """Two releases of cronfan on one database, each with its own copy of the jobs module."""
 
-import json
 import subprocess
 import sys
 import textwrap
@@ -30,9 +29,6 @@ class Release:
         done = self._system.command(*arguments, **self._options)
         assert done.returncode == 0, done.stderr
         return done.stdout
-
-    def json(self, *arguments):
-        return json.loads(self.run(*arguments, "--json"))
 
     def start(self, *arguments):
         return self._system.start(*arguments, **self._options)

@@ -60,5 +60,7 @@ def test_a_million_items_are_not_rewritten(releases):
     assert formats.migrate(system.app.database) == 1
 
     print(f"Measured: migrated in {time.monotonic() - began:.2f} s")
-    assert system.sql(files) == before
+    after = dict(system.sql(files))
+    assert after.pop("cronfan_items_by_group") and after == dict(before)
+    assert system.sql("SELECT reltuples FROM pg_class WHERE relname = 'cronfan_items_by_group'") == [(0,)]
     assert system.sql("SELECT count(*) FROM cronfan_items WHERE generation = 0 AND NOT stopping") == [(1_000_000,)]
