@@ -36,7 +36,7 @@ def start_demo(new_system, shared_server, tmp_path):
     return start
 
 
-# `make test` runs the whole demo from a wheel, in tests/shipping.
+@pytest.mark.timed
 @setups(also=["sqlite", "postgres+rabbitmq", "mysql"])
 def test_the_demo_bills_everyone_once_and_leaves_nothing(start_demo, setup):
     _, demo, traces = start_demo(setup)

@@ -87,6 +87,7 @@ def _resend_nothing(monkeypatch):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("sabotage", "only", "promise"),
     [
