@@ -65,6 +65,8 @@ def mismatches(tx: Tx, living: Collection[Worker], with_work: Mapping[str, int |
     """By job: what waits because no worker fits. `with_work` has the current revision of each job with queued items."""
     found, fingerprints, linked = defaultdict(list), workers.fingerprints(tx), links.by_job(links.everything(tx))
     stored, stuck = revisions.of_jobs(tx, with_work), misfits.stuck(tx)
+    # An isolated process starts later than the others, so it may have newer code, but it takes none of their items.
+    living = [worker for worker in living if not worker.alone]
     takers = {job: _takers(job, living, fingerprints, stored, linked) for job in with_work}
     for job in with_work:
         if not takers[job] and (others := [each for each in living if job in fingerprints.get(each.id, {})]):
