@@ -134,6 +134,12 @@ class MonthTrial:
         return [month for month in months if month.stale_since or month.state not in ("succeeded", "cancelled")]
 
 
+def _unless_dismissing(job, problem):
+    """The fix for a stale month that was cancelled accepts it, and the message says how to mend it instead."""
+    retry = f"cronfan retry {job} --period {problem.period} --state cancelled"
+    return retry if "needs a retry with --state cancelled first" in problem.message else problem.fix
+
+
 class MonthOperator(Operator):
     """It never dismisses a stale month, so each total must be right or show as stale."""
 
@@ -168,7 +174,7 @@ class MonthOperator(Operator):
     def follow_fixes(self):
         while True:
             for job in persist(status, self._trial.app).jobs:
-                for fix in dict.fromkeys(problem.fix for problem in job.problems):
+                for fix in dict.fromkeys(_unless_dismissing(job.name, problem) for problem in job.problems):
                     self._type(*shlex.split(fix)[1:])
             self._world.sleep(20)
 
@@ -177,8 +183,5 @@ class MonthOperator(Operator):
         names = {"--period": "period", "--state": "state", "--from": "start", "--to": "end", "--followers": "followers"}
         arguments = {name: flags[flag] for flag, name in names.items() if flag in flags}
         arguments |= {flag[2:]: True for flag in ("--stale", "--refresh") if flag in flags}
-        if "refresh" in arguments and self._mirror.run(job, arguments["period"]).cancelling:
-            # The redo would be refused, and name this command.
-            command, arguments = "retry", {"period": arguments["period"], "state": "cancelled"}
         if command in ("retry", "redo", "run", "backfill", "approve", "resume"):
             self.give(Order(command, job, arguments))

@@ -16,6 +16,7 @@ from cronfan.model.schedules import Period
 from cronfan.model.schedules.spans import span_of
 from cronfan.model.schedules.timetable import due_at
 from cronfan.store.db.transaction import Tx
+from cronfan.store.items import query as items
 from cronfan.store.jobs import definitions as jobs
 from cronfan.store.jobs import links
 from cronfan.store.jobs.links import Link
@@ -88,6 +89,9 @@ def reopen(tx: Tx, run: Run) -> None:
 
 def cancel(tx: Tx, run: Run) -> None:
     """The runs that it feeds go on: who was billed is still mailed."""
+    # A redo counts as carried out while its items wait for fresh payloads, which now do not come.
+    if run.refreshing and not parents_ended_by(tx, run, items.earliest_start(tx, run.job, run.id) or tx.now):
+        run = run_transitions.mark_stale(tx, run)
     _reopen_fed_runs(tx, run_transitions.cancel(tx, run))
 
 

@@ -111,7 +111,8 @@ def _end(tx: Tx, request: Request) -> None:
     if request.action is Action.REDO and not match.picks_items:
         stale = [run_id for run_id in runs.stale_ids(tx, match.job) if match.run_id in (None, run_id)]
         for run in runs.by_id(tx, stale, lock=True).values():
-            began = None if run.refreshing else items.earliest_start(tx, run.job, run.id)
+            # A refresh starts its items soon, unless the run is cancelled and so reads no source.
+            began = None if run.refreshing and not run.life.cancelling else items.earliest_start(tx, run.job, run.id)
             if following.parents_ended_by(tx, run, began or tx.now):
                 run_transitions.mark_fresh(tx, run)
 
