@@ -77,9 +77,9 @@ def shop(new_app, stage):
     return Shop(new_app, stage)
 
 
-def worker_on(app, harness, *jobs):
+def worker_on(app, harness, *jobs, isolated=False):
     """A worker process with other code than the harness's scheduler."""
-    worker = WorkerStore(app, harness.database, new_id(), isolated=False)
+    worker = WorkerStore(app, harness.database, new_id(), isolated=isolated)
     worker.register(jobs or list(app.jobs), 1, "table")
     return worker
 
@@ -136,6 +136,24 @@ def test_a_removed_or_moved_stage_hands_over_what_was_on_its_way(shop, pipeline,
         shop.harness.drain()
         assert shop.called("pdf") == list(CUSTOMERS) and shop.problems() == []
     assert shop.called("bill") == shop.called("mail") == list(CUSTOMERS)
+
+
+@pytest.mark.parametrize("then", ["retry", "remove"])
+def test_an_enqueued_key_goes_on_past_a_moved_stage_that_has_done_it(shop, then):
+    shop.customers, shop.failing = [], {("pdf", 1)}
+    shop.deploy("bill > sign > pdf > mail")["bill"].enqueue(1, key=1)
+    shop.harness.drain()
+    shop.failing = set()
+
+    jobs = shop.deploy("bill > pdf > sign > mail")
+    assert shop.called("mail") == [], "not before the pdf"
+    if then == "retry":
+        jobs["pdf"].retry(refresh=True)
+        shop.harness.drain()
+    else:
+        shop.deploy("bill > sign > mail")
+
+    assert shop.called("sign") == shop.called("mail") == [1]
 
 
 @pytest.mark.parametrize("mail_waits", [False, True])
@@ -306,6 +324,18 @@ def test_workers_that_come_before_their_scheduler_never_take_an_id_for_an_amount
     worker.sign_off()
     shop.deploy(new)
     assert charged == [900] and shop.problems() == []
+
+
+def test_an_isolated_process_with_the_new_code_hides_no_workers_that_lack_it(shop, new_app):
+    old, new = (charging(new_app, [], by_result=by_result) for by_result in (False, True))
+    shop.deploy(old)
+    shop.deploy(new)["bill"].enqueue(4711, key=4711)
+    shop.harness._store.sign_off()
+
+    worker_on(old, shop.harness)
+    worker_on(new, shop.harness, isolated=True)
+
+    assert shop.problem("mismatch").fix == "cronfan worker"
 
 
 def test_an_id_that_is_queued_for_code_that_takes_an_amount_waits_and_each_fix_works(shop, new_app):
@@ -549,6 +579,29 @@ def test_a_follower_whose_source_reads_results_is_redone_with_the_new_ones(shop,
         shop.harness.drain()
 
     assert reminded == [100, 70] and shop.problems() == []
+
+
+@pytest.mark.parametrize("cancelled", ["before", "after"])
+def test_a_cancelled_run_stays_stale_while_its_redo_waits_for_fresh_payloads(shop, new_app, cancelled):
+    app = new_app()
+    bill = app.job("bill", result=True, **MONTHLY)(lambda ctx: 100)
+    remind = app.job("remind", after=bill)(lambda ctx, owed: None)
+    remind.items(lambda scan: (Item("acme", owed) for _, owed in scan.results(bill)))
+    shop.deploy(app)
+    shop.harness.advance(minutes=1)
+
+    if cancelled == "before":
+        remind.rescan(FEBRUARY)
+        remind.cancel(FEBRUARY)
+        bill.redo(FEBRUARY, followers=[remind])
+    else:
+        bill.redo(FEBRUARY, followers="none")
+        shop.harness.drain()
+        remind.redo(FEBRUARY, refresh=True)
+        remind.cancel(FEBRUARY)
+    shop.harness.drain()
+
+    assert remind.get("acme", FEBRUARY).generation == 0 and shop.problems() == [("remind", "stale")]
 
 
 def test_refresh_needs_something_to_read_from(shop, new_app):

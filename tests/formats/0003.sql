@@ -47,10 +47,10 @@ CREATE TABLE cronfan_attempts (
 	exit_code INTEGER,
 	output TEXT
 );
-INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1.48802000694558955729e-04,'Reject: no address','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(1,4,1,'rejected','shop-1:4711','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1.19619999168207868933e-04,'Reject: no address','Traceback (most recent call last):
 cronfan.errors.Reject: no address
 ',NULL,NULL);
-INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.494029984314693138e-04,'TimeoutError: no answer','Traceback (most recent call last):
+INSERT INTO "cronfan_attempts" VALUES(2,9,1,'failed','shop-1:4711','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',1.23589999930118210613e-04,'TimeoutError: no answer','Traceback (most recent call last):
 TimeoutError: no answer
 ',NULL,NULL);
 CREATE TABLE cronfan_audit (
@@ -84,10 +84,10 @@ CREATE TABLE "cronfan_call_durations" (
 	seconds DOUBLE NOT NULL, longest DOUBLE DEFAULT 0 NOT NULL,
 	PRIMARY KEY (job, up_to_ms)
 );
-INSERT INTO "cronfan_call_durations" VALUES('expire',1,1,1.73729000380262732505e-04,1.73729000380262732505e-04);
-INSERT INTO "cronfan_call_durations" VALUES('invoices',1,3,4.3197399827477056533e-04,1.494029984314693138e-04);
-INSERT INTO "cronfan_call_durations" VALUES('quotes',1,1,2.19146999370423145592e-04,2.19146999370423145592e-04);
-INSERT INTO "cronfan_call_durations" VALUES('sync',1,1,1.37445000291336327791e-04,1.37445000291336327791e-04);
+INSERT INTO "cronfan_call_durations" VALUES('expire',1,1,0.000124131000120542,0.000124131000120542);
+INSERT INTO "cronfan_call_durations" VALUES('invoices',1,3,3.82850997993955388665e-04,1.39640998895629309117e-04);
+INSERT INTO "cronfan_call_durations" VALUES('quotes',1,1,0.000217890001295018,0.000217890001295018);
+INSERT INTO "cronfan_call_durations" VALUES('sync',1,1,9.15960008569527417421e-05,9.15960008569527417421e-05);
 CREATE TABLE cronfan_changes (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	job VARCHAR(120) NOT NULL,
@@ -167,7 +167,8 @@ CREATE TABLE cronfan_group_items (
 CREATE TABLE cronfan_handovers (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	job VARCHAR(120) NOT NULL,
-	item_id BIGINT NOT NULL
+	item_id BIGINT NOT NULL,
+	until_done BOOLEAN DEFAULT 0 NOT NULL
 );
 CREATE TABLE "cronfan_heartbeats" (
 	id BIGINT NOT NULL,
@@ -226,15 +227,15 @@ CREATE TABLE cronfan_items (
 	trace TEXT, generation INTEGER DEFAULT 0 NOT NULL, stopping BOOLEAN DEFAULT 0 NOT NULL, no_input BOOLEAN DEFAULT 0 NOT NULL, result TEXT, redo_followers TEXT, item_group VARCHAR(255), own_period TEXT, again_from INTEGER, noted_recoveries INTEGER, cause VARCHAR(12), revision BIGINT,
 	CONSTRAINT cronfan_items_state CHECK (state IN ('queued', 'running', 'done', 'dead', 'cancelled'))
 );
-INSERT INTO "cronfan_items" VALUES(1,2,NULL,6257415294876640745,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,3430488406518560559);
-INSERT INTO "cronfan_items" VALUES(2,3,NULL,6257415294876640745,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,3430488406518560559);
-INSERT INTO "cronfan_items" VALUES(3,1,NULL,6257415294876640745,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL,NULL,NULL,NULL,NULL,NULL,4358339339532777852);
-INSERT INTO "cronfan_items" VALUES(4,4,NULL,6257415294876640745,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,'b06a2a4b7503',8920631048497485338);
-INSERT INTO "cronfan_items" VALUES(5,4,NULL,6257415294876640745,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,8920631048497485338);
-INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','563d393547f24b76a8fa02898a9de6a4','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(1,2,NULL,4881318204643324298,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'sync','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,3430488406518560559);
+INSERT INTO "cronfan_items" VALUES(2,3,NULL,4881318204643324298,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'expire','done','2026-03-01T01:00:00Z','null',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,3430488406518560559);
+INSERT INTO "cronfan_items" VALUES(3,1,NULL,4881318204643324298,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'quotes','done','spring','null',NULL,NULL,0,0,0,'{"cents":1250}',NULL,NULL,NULL,NULL,NULL,NULL,4358339339532777852);
+INSERT INTO "cronfan_items" VALUES(4,4,NULL,4881318204643324298,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',1,0,0,0,'invoices','dead','josé','{"plan":"équipe"}','Reject: no address',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,'b06a2a4b7503',8920631048497485338);
+INSERT INTO "cronfan_items" VALUES(5,4,NULL,4881318204643324298,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',1,0,0,0,'invoices','done','4711','{"plan":"solo"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,8920631048497485338);
+INSERT INTO "cronfan_items" VALUES(6,0,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'app:on_dead','queued','5843003cb3624ceda5285c9f75e8a986','{"subject":{"id":4,"job":"invoices","period":"2026-01","key":"josé","payload":{"plan":"équipe"},"attempts":1,"last_error":"Reject: no address","finished_at":"2026-03-01T01:10:00Z","state":"dead"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "cronfan_items" VALUES(7,6,NULL,NULL,'2026-03-01 01:10:00.000000','2026-03-01 01:10:00.000000',NULL,NULL,NULL,0,0,0,0,'offers','queued','spring','{"cents":1250}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,8390714116953916832);
-INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','56f56b78942041abab9b616648e2f299','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "cronfan_items" VALUES(9,5,NULL,6257415294876640745,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,'321439d474a6',8920631048497485338);
+INSERT INTO "cronfan_items" VALUES(8,0,NULL,NULL,'2026-03-01 01:10:00.020001','2026-03-01 01:10:00.020001',NULL,NULL,NULL,0,0,0,0,'invoices:on_finish','queued','593eb0b94a5247779f5d57b6211a3537','{"subject":{"job":"invoices","period":"2026-01","state":"failed","counts":{"queued":0,"running":0,"done":1,"dead":1,"cancelled":0},"error":null,"started_at":"2026-03-01T01:10:00Z","finished_at":"2026-03-01T01:10:00.020001Z"},"period":{"key":"2026-01","start":"2026-01-01T00:00:00+01:00","end":"2026-02-01T00:00:00+01:00","scheduled_at":"2026-02-01T02:00:00+01:00"},"timezone":"Europe/Prague"}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "cronfan_items" VALUES(9,5,NULL,4881318204643324298,'2026-03-01 01:10:00.020001','2026-03-01 02:10:00.040001','2026-03-01 01:10:00.040001','2026-03-01 01:10:00.040001',NULL,1,0,0,0,'invoices','queued','josé','{"plan":"équipe"}','TimeoutError: no answer',NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,'321439d474a6',8920631048497485338);
 INSERT INTO "cronfan_items" VALUES(10,0,NULL,NULL,'2026-03-01 01:10:05.000000','2026-03-01 03:10:05.000000',NULL,NULL,NULL,0,0,0,0,'export','queued','order-7','{"order":7}',NULL,NULL,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,7221430654165107347);
 CREATE TABLE cronfan_jobs (
 	name VARCHAR(120) NOT NULL,
@@ -251,8 +252,8 @@ INSERT INTO "cronfan_jobs" VALUES('expire','{"timetable":{"schedule":3600,"timez
 INSERT INTO "cronfan_jobs" VALUES('export','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":[],"awaits":[],"awaited_by":[],"each":null,"result":false,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead","failure_hook":null}',0,0,NULL,NULL,7221430654165107347,0,NULL);
 INSERT INTO "cronfan_jobs" VALUES('invoices','{"timetable":{"schedule":"0 2 1 * *","timezone":"Europe/Prague","covers":"previous_month","start":"2026-01-31T23:00:00Z","calendar":null,"off_day":null,"not_before":null},"timezone":"Europe/Prague","catch_up":"all","catch_up_window":null,"grace":60.0,"after":[],"awaits":[],"awaited_by":[],"each":null,"result":false,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":3,"delay":3600.0,"max_delay":3600.0,"jitter":0.0},"timeout":30.0,"concurrency":2,"rate":50.0,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":3600.0,"keep":34560000.0,"was":null,"has_source":true,"source_timeout":null,"finish_hook":"invoices:on_finish","dead_hook":"app:on_dead","failure_hook":null}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-02","retired":[],"covered":"2026-02-28T23:00:00Z","looks_back":true}','2026-04-01 00:00:00.000000',8920631048497485338,0,NULL);
 INSERT INTO "cronfan_jobs" VALUES('invoices:on_finish','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":[],"awaits":[],"awaited_by":[],"each":null,"result":false,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":null,"failure_hook":null}',0,1,NULL,NULL,7514124240614758762,0,NULL);
-INSERT INTO "cronfan_jobs" VALUES('offers','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":[],"awaits":[],"awaited_by":[],"each":"quotes","result":false,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead","failure_hook":null}',0,1,NULL,NULL,8390714116953916832,8405162862000386632,NULL);
-INSERT INTO "cronfan_jobs" VALUES('quotes','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":[],"awaits":[],"awaited_by":[],"each":null,"result":true,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead","failure_hook":null}',0,0,NULL,NULL,4358339339532777852,3730592487933986564,NULL);
+INSERT INTO "cronfan_jobs" VALUES('offers','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":[],"awaits":[],"awaited_by":[],"each":"quotes","result":false,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead","failure_hook":null}',0,1,NULL,NULL,8390714116953916832,4998055628920853156,NULL);
+INSERT INTO "cronfan_jobs" VALUES('quotes','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":[],"awaits":[],"awaited_by":[],"each":null,"result":true,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead","failure_hook":null}',0,0,NULL,NULL,4358339339532777852,8049021837487870709,NULL);
 INSERT INTO "cronfan_jobs" VALUES('statements','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":["invoices"],"awaits":[],"awaited_by":[],"each":null,"result":false,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead","failure_hook":null}',0,0,NULL,NULL,2323837186495697654,0,NULL);
 INSERT INTO "cronfan_jobs" VALUES('sync','{"timetable":{"schedule":"30 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z","calendar":null,"off_day":null,"not_before":null},"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":[],"awaits":[],"awaited_by":[],"each":null,"result":false,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead","failure_hook":null}',0,0,'{"at":"2026-03-01T01:00:00Z","key":"2026-03-01T01:00:00Z","retired":[{"timetable":{"schedule":"0 * * * *","timezone":"UTC","covers":null,"start":"2026-03-01T01:00:00Z","calendar":null,"off_day":null,"not_before":null},"until":"2026-03-01T02:05:00Z"}],"covered":"2026-03-01T01:00:00Z","looks_back":true}','2026-03-01 02:00:00.000000',3430488406518560559,0,NULL);
 INSERT INTO "cronfan_jobs" VALUES('totals','{"timetable":null,"timezone":"UTC","catch_up":"all","catch_up_window":null,"grace":60.0,"after":["quotes","offers"],"awaits":[],"awaited_by":[],"each":null,"result":false,"canary":null,"approve":false,"stop_at":null,"tolerate":null,"overlap":"queue","retry":{"attempts":8,"delay":2.0,"max_delay":3600.0,"jitter":0.2},"timeout":null,"concurrency":null,"rate":null,"limit":null,"priority":0,"outage":[],"max_outage":86400.0,"per_group":null,"ordered":false,"batch":null,"batch_wait":0.0,"deadline":null,"keep":null,"was":null,"has_source":false,"source_timeout":null,"finish_hook":null,"dead_hook":"app:on_dead","failure_hook":null}',0,0,NULL,NULL,7797596398434967452,0,NULL);
@@ -282,7 +283,7 @@ CREATE TABLE "cronfan_lease" (
 	expires_at DATETIME, jobs_defined_at DATETIME,
 	PRIMARY KEY (id)
 );
-INSERT INTO "cronfan_lease" VALUES(1,2,1471703694293294560,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',NULL);
+INSERT INTO "cronfan_lease" VALUES(1,2,7062619541980090738,'harness','2026-03-01 02:05:00.000000','2026-03-01 02:05:00.000000',NULL);
 CREATE TABLE cronfan_limits (
 	name VARCHAR(130) NOT NULL,
 	rate_at DATETIME,
@@ -353,8 +354,8 @@ CREATE TABLE cronfan_past_workers (
 	ended_at DATETIME NOT NULL,
 	PRIMARY KEY (id)
 );
-INSERT INTO "cronfan_past_workers" VALUES(6257415294876640745,'vm:13086','2026-03-01 01:10:05.000000');
-INSERT INTO "cronfan_past_workers" VALUES(3445106251531265886,'vm:13086','2026-03-01 02:05:00.000000');
+INSERT INTO "cronfan_past_workers" VALUES(4881318204643324298,'vm:28514','2026-03-01 01:10:05.000000');
+INSERT INTO "cronfan_past_workers" VALUES(4110971629049359577,'vm:28514','2026-03-01 02:05:00.000000');
 CREATE TABLE cronfan_period_waits (
 	run_id BIGINT NOT NULL,
 	parent VARCHAR(120) NOT NULL,
@@ -507,10 +508,10 @@ CREATE TABLE cronfan_waits (
 	gather_id BIGINT,
 	PRIMARY KEY (item_id)
 );
-CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
-CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
 CREATE INDEX cronfan_runs_by_time ON cronfan_runs (job, scheduled_at, id);
+CREATE INDEX cronfan_runs_by_state ON cronfan_runs (job, state, finished_at);
 CREATE UNIQUE INDEX cronfan_runs_period ON cronfan_runs (job, period);
+CREATE INDEX cronfan_runs_by_phase ON cronfan_runs (phase, job, finished_at);
 CREATE INDEX cronfan_items_by_state ON cronfan_items (job, state, run_id, id);
 CREATE UNIQUE INDEX cronfan_items_key ON cronfan_items (job, "key", run_id);
 CREATE INDEX cronfan_outbox_due ON cronfan_outbox (job, lane, due_at, id);
@@ -542,8 +543,8 @@ CREATE INDEX cronfan_waits_by_gather ON cronfan_waits (gather_id);
 CREATE INDEX cronfan_signals_by_age ON cronfan_signals (delivered, sent_at);
 CREATE INDEX cronfan_gathers_by_period ON cronfan_gathers (period);
 CREATE INDEX cronfan_gathers_changed ON cronfan_gathers (changed);
-CREATE INDEX cronfan_gathers_to_prune ON cronfan_gathers (prune_at);
 CREATE UNIQUE INDEX cronfan_gathers_by_parent ON cronfan_gathers (item_id, generation, name);
+CREATE INDEX cronfan_gathers_to_prune ON cronfan_gathers (prune_at);
 CREATE INDEX cronfan_past_workers_by_end ON cronfan_past_workers (ended_at);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('cronfan_revisions',10);

@@ -99,15 +99,24 @@ def _decide_again(tx: Tx, job: str, period: str) -> None:
 def _hand_over(tx: Tx, before: Collection[Link]) -> None:
     """A key that was on its way to a follower, through a stage that no longer leads there, must still arrive."""
     old, new = ({link.follower: link.parent for link in each if link.each} for each in (before, links.everything(tx)))
-    for follower in sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
-        still_above = _feeders(follower, new)
-        for job in _feeders(follower, old):
+    for follower in sorted(old.keys() & new.keys()):
+        was_above, still_above = _feeders(follower, old), _feeders(follower, new)
+        if was_above != still_above:
+            handovers.stop_waiting(tx, follower, still_above)
+        if old[follower] == new[follower]:
+            continue
+        for place, job in enumerate(was_above):
             handovers.add(tx, follower, job, [ItemState.RUNNING] if job in still_above else _UNFINISHED)
+            # A stage that has moved behind the job may have done the key already, and then passes it on no more.
+            # In a run, `feeding.add_missing` finds such keys.
+            if job in still_above and (moved := set(still_above[: still_above.index(job)]) - set(was_above[:place])):
+                handovers.add(tx, follower, job, _UNFINISHED, handovers.enqueued_and_known_to(moved), until_done=True)
         # Only a redo of its new parent's item can mend one of these, so that parent needs the key.
         handovers.add(tx, new[follower], follower, [ItemState.DEAD], LACKS_INPUT)
 
 
 def _feeders(job: str, parents: Mapping[str, str]) -> list[str]:
+    """The nearest first."""
     return [parents[job], *_feeders(parents[job], parents)] if job in parents else []
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import literal, select
+from sqlalchemy import case, exists, literal, select
 
 from cronfan.model.item_states import ItemState
 from cronfan.store.db.transaction import Tx
-from cronfan.store.schema.tables import GATHERS, handovers, items, runs
+from cronfan.store.schema.tables import GATHERS, NO_RUN, handovers, items, runs
 
 _c, _item = handovers.c, items.c
 
@@ -17,7 +17,8 @@ def _of_item(column: Any) -> Any:
 
 
 # One that is running feeds by the links of its worker's code, and so is looked at afterwards.
-READY = select(_c.id).where(_of_item(_item.state).is_distinct_from(ItemState.RUNNING))
+_WAITS = (_item.state == ItemState.RUNNING) | (_c.until_done & (_item.state != ItemState.DONE))
+READY = select(_c.id).where(_of_item(case((_WAITS, 1))).is_(None))
 FIRST_READY = select(READY.limit(1).subquery())
 
 
@@ -29,11 +30,26 @@ class Handover(NamedTuple):
     period: str | None
 
 
-def add(tx: Tx, follower: str, job: str, states: Collection[ItemState], *where: Any) -> None:
-    unfinished = select(literal(follower), _item.id).where(_item.job == job, _item.state.in_(states), *where)
+def add(tx: Tx, follower: str, job: str, states: Collection[ItemState], *where: Any, until_done: bool = False) -> None:
+    unfinished = select(literal(follower), _item.id, literal(until_done))
+    unfinished = unfinished.where(_item.job == job, _item.state.in_(states), *where)
     # A handover goes by period and key, which do not tell one parent's child from another's.
     unfinished = unfinished.where(_item.run_id < GATHERS)
-    tx.execute(handovers.insert().from_select(["job", "item_id"], unfinished))
+    tx.execute(handovers.insert().from_select(["job", "item_id", "until_done"], unfinished))
+
+
+def enqueued_and_known_to(jobs: Collection[str]) -> Any:
+    """For `add`: the item is in no run, and one of these jobs has its key too."""
+    other = items.alias().c
+    return (_item.run_id == NO_RUN) & exists().where(
+        other.job.in_(jobs), other.key == _item.key, other.run_id == NO_RUN
+    )
+
+
+def stop_waiting(tx: Tx, follower: str, feeders: Collection[str]) -> None:
+    """For the items of jobs that are not among the follower's feeders any more."""
+    waiting = handovers.update().where(_c.job == follower, _c.until_done, _of_item(_item.job).not_in(feeders))
+    tx.execute(waiting.values(until_done=False))
 
 
 def ready(tx: Tx, limit: int) -> list[Handover]:

@@ -485,6 +485,8 @@ handovers = Table(
     # The follower.
     _job(),
     Column("item_id", BigInteger, nullable=False),
+    # The item's job still feeds the follower, which must not get the key before it.
+    _flag("until_done"),
     sqlite_autoincrement=True,
 )
 

@@ -164,6 +164,7 @@ def _add_revisions() -> None:
         "cronfan_handovers",
         sa.Column("id", RowId, primary_key=True),
         *_required(job=JOB, item_id=sa.BigInteger),
+        sa.Column("until_done", sa.Boolean, nullable=False, server_default=sa.false()),
         sqlite_autoincrement=True,
     )
     _create(
