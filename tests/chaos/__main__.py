@@ -96,7 +96,7 @@ def _parse():
     parser.add_argument(
         "--setup", type=_setups, default=SETUPS, help="such as postgres+rabbitmq,sqlite; the seeds take them in turn"
     )
-    parser.add_argument("--parallel", type=_positive, default=3, help="seeds at once (default: 3)")
+    parser.add_argument("--parallel", type=_positive, default=2, help="seeds at once (default: 2)")
     parser.add_argument(
         "--patience",
         type=_positive,
