@@ -19,8 +19,7 @@ from cronfan.store.db.transaction import NOW, Tx
 from cronfan.store.dialects import Dialect
 from cronfan.store.items.counting import item_beyond
 from cronfan.store.jobs.definitions import MAY_RUN
-from cronfan.store.runs.budgets import RUNS_TO_RESEND
-from cronfan.store.schema.tables import NO_RUN, items, jobs, outbox, runs
+from cronfan.store.schema.tables import NO_RUN, budgets, items, jobs, outbox, runs
 
 _MOST_LEFT_OUT = 100
 # This many pages hold more items than anyone asks for.
@@ -29,7 +28,7 @@ _FRONT_ROWS = 100
 NOT_STOPPED = items.c.run_id.not_in(select(runs.c.id).where(runs.c.phase == Phase.OPEN, runs.c.stopped))
 """For a query on items. Those of a run that has reached `stop_at` need no row or message until it is approved."""
 # After approval the rows are made a page at a time, so one that is missing meanwhile is not lost.
-_NEEDS_ROW = NOT_STOPPED & items.c.run_id.not_in(RUNS_TO_RESEND)
+_NEEDS_ROW = NOT_STOPPED & items.c.run_id.not_in(select(budgets.c.run_id).where(budgets.c.resend_after >= 0))
 
 
 class OutboxRow(NamedTuple):
