@@ -255,6 +255,26 @@ def test_an_item_without_input_can_be_mended_after_a_stage_is_inserted_before_it
     assert shop.called("pdf") == shop.called("mail") == [7]
 
 
+def test_a_retry_reads_items_without_input_from_the_source_that_has_replaced_their_parent(shop, new_app):
+    shop.deploy("bill > mail", drain=False)["mail"].pause()
+    shop.harness.drain()
+    by_result = new_app()
+    by_result.job("bill", result=True, **MONTHLY)(lambda ctx, customer: customer).items(shop.source)
+    by_result.job("mail", each="bill")(shop.handler)
+    mail = shop.deploy(by_result)["mail"]
+    mail.resume()
+    shop.harness.drain(wait=False)
+    mail.retry(refresh=True)
+    shop.harness.drain()
+    assert shop.harness.runs("mail")[0].counts.dead == len(CUSTOMERS)
+
+    mail = mailing_from_a_source(shop)["mail"]
+    assert mail.retry(FEBRUARY, dry_run=True).items == mail.retry(FEBRUARY).items == len(CUSTOMERS)
+    shop.harness.drain()
+
+    assert shop.called("mail") == list(CUSTOMERS) and shop.problems() == []
+
+
 def test_an_item_that_runs_through_a_deploy_is_followed_as_the_new_pipeline_says(shop):
     shop.customers = []
     shop.deploy("bill > mail")["bill"].enqueue(7, key=7)

@@ -73,12 +73,9 @@ def retry(
         if dry_run:
             unfit = items.count(tx, match, [ItemState.QUEUED], misfits.IS_MISFIT) if refresh else 0
             running = items.count(tx, match, states[1:], items.MARKED_FOR_CANCELLING)
-            return Repair(
-                items.count(tx, match, states[:1], items.HAS_INPUT) + unfit + pending - barred,
-                periods,
-                running,
-                unmatched,
-            )
+            from_source = state == ItemState.DEAD and definition_of(catalog, tx, match.job).has_source
+            ended = items.count(tx, match, states[:1], items.NOT_ERASED if from_source else items.HAS_INPUT)
+            return Repair(ended + unfit + pending - barred, periods, running, unmatched)
     count, running = carry_out(catalog, request, by, {"state": state, "refresh": refresh})
     return Repair(count, periods, running, unmatched)
 

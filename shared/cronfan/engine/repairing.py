@@ -128,6 +128,7 @@ def _change_items(tx: Tx, repair: Stored) -> Progress:
         spared |= gathers.given_up(tx, request.match.job, {run_id for run_id, _ in batch})
     locked = item_transitions.lock(tx, [item_id for run_id, item_id in batch if run_id not in spared])
     locked = [item for item in locked if item.state in request.states and not item.erased]
+    unfed = _no_longer_fed(tx, request, locked)
     if ends := request.action in (Action.CANCEL, Action.ERASE):
         unfinished = [item for item in locked if item.state not in (ItemState.DONE, ItemState.CANCELLED)]
         changed = _cancel(
@@ -140,11 +141,14 @@ def _change_items(tx: Tx, repair: Stored) -> Progress:
         changed = _refresh(tx, request, locked, locked_runs, progress.asked_at)
     elif request.action is Action.RETRY:
         changed = _retry(tx, request.match.job, locked)
+        if unfed:
+            refreshed = _refresh(tx, request, unfed, locked_runs, progress.asked_at)
+            changed = changed._replace(items=[*changed.items, *refreshed.items])
     else:
         changed = _redo(tx, request, locked, progress.asked_at)
     for run_id in sorted({item.run_id for item in (*changed.items, *changed.running)} & locked_runs.keys()):
         (following.reopen if ends else following.revive)(tx, locked_runs[run_id])
-        if request.refresh and refreshes.in_run(tx, run_id, 1):
+        if (request.refresh or unfed) and refreshes.in_run(tx, run_id, 1):
             following.refresh(tx, runs.get(tx, run_id))
         if request.followers:
             _defer_named_followers(tx, repair, locked_runs[run_id])
@@ -157,6 +161,14 @@ def _change_items(tx: Tx, repair: Stored) -> Progress:
     if len(batch) == BATCH:
         return replace(progress, before=batch[-1])
     return replace(progress, part=progress.part + 1, before=None)
+
+
+def _no_longer_fed(tx: Tx, request: Request, locked: Sequence[Locked]) -> list[Locked]:
+    """Items that died for want of a payload from a parent which their job has since exchanged for a source."""
+    job, found = request.match.job, [item for item in locked if item.no_input and item.state == ItemState.DEAD]
+    if request.action is not Action.RETRY or not found or links.feeding(tx, job):
+        return []
+    return found if jobs.definition_or_default(tx, job).has_source else []
 
 
 def _out_of_reach(tx: Tx, request: Request, run: Run) -> bool:
